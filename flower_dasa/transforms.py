@@ -37,7 +37,7 @@ class ClipAndNoise:
             seeds = randomness.bits(self.seed, "gradient noise", self.agents, k, self.calls)
             for row, seed in zip(gradient, seeds.tolist(), strict=True):
                 normal = np.random.default_rng([seed, self.secret]).standard_normal(len(row))
-                row.add_(torch.from_numpy(normal).to(row), alpha=self.noise * self.clip)
+                row.add_(torch.from_numpy(normal).to(row, non_blocking=True), alpha=self.noise * self.clip)
         return gradient
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from benchmarks.devices import Devices
@@ -157,8 +158,20 @@ def untuned(repeats: int) -> None:
         versus(name, *race(repeats, *timers))
 
 
+def cuda(repeats: int) -> None:
+    if not torch.cuda.is_available():
+        print("\nThere is no GPU to time.")
+        return
+    header("Case", "Flower DASA", "Plain PyTorch loop", "Ratio")
+    sizes = [(MLP, 8, 2000), (MLP, 1024, 300), (LENET_1, 8, 2000), (LENET_32, 8, 1000), ("ResNet18", 4, 50)]
+    for case, agents, iterations in [*sizes, ("LSTM", 8, 100)]:
+        mine = partial(ours.time, case, agents, iterations, device="cuda")
+        loop = partial(plain.time, plain.prox_dasa, case, agents, max(2, 200 // agents), device="cuda")
+        versus(f"{case}: {agents:,} agents", *race(repeats, mine, loop))
+
+
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (mlp, lenet, flower, scale, device, untuned)}
+    sections = {section.__name__: section for section in (mlp, lenet, flower, scale, device, untuned, cuda)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
     parser.add_argument("--repeats", type=int, default=3)

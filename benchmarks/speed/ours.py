@@ -10,6 +10,7 @@ def settings(case: str, agents: int, iterations: int) -> dict:
     return {
         "iterations": iterations,
         "batch-size": CASES[case].batch,
+        "device": "cpu",
         "export": "average",
         "data.standardize": False,
         "algorithm.gamma": GAMMA,

@@ -19,18 +19,21 @@ ALPHA, STRENGTH = 0.1, 1e-3
 class Network:
     """Each module's parameters are views of its row of `x`, so nothing is copied in."""
 
-    def __init__(self, case: str, agents: int, neighbours: list[int], dataset: object = None) -> None:
-        model, (self.inputs, self.targets) = CASES[case].model(), CASES[case].data(max(256, 2 * agents))
+    def __init__(
+        self, case: str, agents: int, neighbours: list[int], dataset: object = None, device: str = "cpu"
+    ) -> None:
+        model = CASES[case].model().to(device)
+        self.inputs, self.targets = (part.to(device) for part in CASES[case].data(max(256, 2 * agents)))
         self.batch, self.dataset = CASES[case].batch, dataset
         self.x = nn.utils.parameters_to_vector(model.parameters()).detach().repeat(agents, 1)
         self.models = [copy.deepcopy(model) for _ in range(agents)]
         for own, row in zip(self.models, self.x, strict=True):
             nn.utils.vector_to_parameters(row, own.parameters())
         w = sum(torch.eye(agents).roll(shift, 0) for shift in [0, *neighbours]) / (1 + len(neighbours))
-        self.w = w.to_sparse() if agents > 32 else w
+        self.w = (w.to_sparse() if agents > 32 else w).to(device)
 
     def draw(self, size: int) -> list[tuple[Tensor, Tensor]]:
-        rows = torch.randint(len(self.targets), (len(self.x), size))
+        rows = torch.randint(len(self.targets), (len(self.x), size), device=self.x.device)
         if self.dataset is None:
             return list(zip(self.inputs[rows], self.targets[rows], strict=True))
         return [default_collate([self.dataset[row] for row in own]) for own in rows.tolist()]
@@ -93,12 +96,14 @@ def gradient_floor(case: str, agents: int) -> tuple[float, float]:
 
 
 def time(
-    loop, case: str, agents: int, iterations: int, neighbours=(1, -1), dataset=None, **keys
+    loop, case: str, agents: int, iterations: int, neighbours=(1, -1), dataset=None, device="cpu", **keys
 ) -> tuple[float, float]:
     """Seconds an iteration, and of set-up."""
     began = clock.perf_counter()
-    network = Network(case, agents, list(neighbours), dataset)
+    network = Network(case, agents, list(neighbours), dataset, device)
     loop(network, 1)
+    network.x.sum().item()  # waits for a GPU
     ready = clock.perf_counter()
     loop(network, iterations, **keys)
+    network.x.sum().item()
     return (clock.perf_counter() - ready) / iterations, ready - began

@@ -62,14 +62,14 @@ class Levels(Codec):
         digits = (
             blocks.mul_(self._top / scales.float().clamp_(min=1e-30)).round_().clamp_(-self._top, self._top)
         )
-        return _join(
-            scales, digits.add_(self._top).view(len(blocks), -1, self._per_byte) @ self._places.to(blocks)
-        )
+        places = self._places.to(blocks, non_blocking=True)
+        return _join(scales, digits.add_(self._top).view(len(blocks), -1, self._per_byte) @ places)
 
     def add(self, code: Tensor, replica: Tensor) -> None:
         rows, d = replica.shape
         scales, digits = _split(code, -(-d // self._block))
-        values = self._values.to(scales).index_select(0, digits.flatten().int()).view(rows, -1, self._block)
+        table = self._values.to(scales, non_blocking=True)
+        values = table.index_select(0, digits.flatten().int()).view(rows, -1, self._block)
         replica.add_(values.mul_(scales).flatten(1)[:, :d])
 
 
@@ -104,7 +104,8 @@ class Largest(Codec):
         rows, d = replica.shape
         scales, digits = _split(code, -(-d // (self._GROUP * self._SHARING)))
         digits, groups = digits.long(), digits.shape[1]
-        values = self._values.to(scales).take(digits & 15).view(rows, -1, self._SHARING).mul_(scales)
+        table = self._values.to(scales, non_blocking=True)
+        values = table.take(digits & 15).view(rows, -1, self._SHARING).mul_(scales)
         where = (digits >> 4).mul_(groups).add_(torch.arange(groups, device=code.device))
         replica.scatter_add_(1, where.clamp_(max=d - 1), values.flatten(1).to(replica.dtype))
 

@@ -95,5 +95,8 @@ class Loop:
             self._saved, self._saved_at = k, self._network.now()
 
     def _check(self, k: int) -> None:
-        if not self._block.is_finite():
+        began = time.perf_counter()
+        finite = self._block.is_finite()
+        self._history.seconds += time.perf_counter() - began  # a GPU finishes its queued steps only here
+        if not finite:
             raise DivergedError(f"training diverged by iteration {k}: the state is not finite (NaN)")

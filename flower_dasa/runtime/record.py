@@ -62,7 +62,10 @@ def recall(block: Block, checkpoint: Checkpoint) -> History:
 
 def restore(block: Block, checkpoint: Checkpoint) -> dict[int, int]:
     """Puts back the method's state. Returns the epoch that each link can continue."""
-    block.state = State(**_tensors(checkpoint["state"], block))
+    # A counter that a method keeps on the CPU stays there: reading it on a GPU would stall every step.
+    homes = {name: tensor.device for name, tensor in vars(block.state).items()}
+    saved = _tensors(checkpoint["state"], block)
+    block.state = State(**{name: tensor.to(homes.get(name)) for name, tensor in saved.items()})
     block.mixer.memory = _tensors(checkpoint["mixer"], block)
     block.exchange.flows = {
         int(epoch): _tensors(flows, block) for epoch, flows in checkpoint["flows"].items()

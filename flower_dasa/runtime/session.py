@@ -40,6 +40,8 @@ def run(
     mesh = Mesh(blocks, me, peers, job.last, settings.network.timeout, lambda: secrets.randbits(63) or 1)
     with ExitStack() as stack:
         stack.enter_context(_threads(settings.threads))
+        # By default cuDNN rounds float32 to 10 bits, and adds in an order that changes from run to run.
+        stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False))
         driver: Driver = Solitude()
         if seat:
             from flower_dasa.gossip.wire import Wire  # a lone block has no use for gRPC

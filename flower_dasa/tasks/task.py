@@ -143,7 +143,8 @@ class Task:
         if number or not first:
             buffers = [own.clone() for own in buffers]
         if not x.is_cpu:
-            inputs, targets = (rows.to(self.device, non_blocking=True) for rows in (inputs, targets))
+            # A copy from memory that is not pinned would wait for the GPU.
+            inputs, targets = (rows.pin_memory().to(x.device, non_blocking=True) for rows in (inputs, targets))
         out = torch.empty_like(total) if number else total
         loss = self._oracle(out, Batch(x, inputs, targets, buffers), seeds, replay)
         if first:

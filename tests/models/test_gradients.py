@@ -19,12 +19,12 @@ def task_for(model, x, y, agents, loss=None, **keys):
     settings = config.parse({"dtype": "float64", "network.agents": agents, "data.standardize": False}, keys)
     given = Given(model, loss, (x, y))
     task = Task(settings, given, data.load(settings, given, range(agents), tally.alone))
-    return task, task.x0 + 0.01 * torch.randn(agents, len(task.x0), dtype=task.x0.dtype)
+    return task, task.x0 + 0.01 * torch.randn(agents, len(task.x0)).to(task.x0)
 
 
 def plain(model, row, inputs, targets, seed=0, loss=cross_entropy):
     """The gradient, and the model after the forward pass."""
-    model = copy.deepcopy(model).to(row.dtype)
+    model = copy.deepcopy(model).to(row)
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     vector_to_parameters(row.clone(), trainable)
     torch.manual_seed(seed)
