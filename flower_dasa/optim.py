@@ -43,8 +43,8 @@ class PAGE(torch.optim.Optimizer):
         seed: int = 0,
     ) -> None:
         for name, value in (("lr", lr), ("large_batch", large_batch), ("small_batch", small_batch)):
-            if value is not None and not value > 0:
-                raise ValueError(f"{name} must be positive, not {value}")
+            if value is not None and (isinstance(value, str) or not value > 0):
+                raise ValueError(f"{name} must be a positive number, not {value!r}")
         small = small_batch or two_batch.small_batch(large_batch)
         if probability is None:
             probability = two_batch.refresh_probability(large_batch, small)
@@ -105,6 +105,8 @@ class PAGE(torch.optim.Optimizer):
         self.zero_grad()
         with torch.enable_grad():
             loss = closure()
+        if all(weight.grad is None for weight in weights):
+            raise RuntimeError("the closure left no gradient: it must call loss.backward()")
         for weight in weights:
             if weight.grad is not None:
                 self.state[weight]["estimate"].add_(weight.grad, alpha=sign)

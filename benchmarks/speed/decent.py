@@ -17,7 +17,14 @@ from benchmarks.speed.cases import CASES
 
 
 def join(
-    model: nn.Module, rank: int, size: int, store: str, interface: str, rate: float, **wrapper
+    model: nn.Module,
+    rank: int,
+    size: int,
+    store: str,
+    interface: str,
+    rate: float,
+    momentum: float,
+    **wrapper,
 ) -> nn.Module:
     """`model`, wrapped so that `backward` also steps and gossips."""
     from decent_dp.ddp import DecentralizedDataParallel
@@ -28,7 +35,7 @@ def join(
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
 
     def optimizer(named: list) -> torch.optim.Optimizer:
-        return torch.optim.SGD([parameter for _, parameter in named], rate, momentum=0.9, fused=True)
+        return torch.optim.SGD([parameter for _, parameter in named], rate, momentum, fused=True)
 
     return DecentralizedDataParallel(model, optimizer, topology="ring", **wrapper)
 
@@ -36,7 +43,7 @@ def join(
 def _worker(case: str, rank: int, size: int, iterations: int, store: str) -> None:
     (x, y), batch = CASES[case].data(), CASES[case].batch
     batches = list(zip(x.split(batch), y.split(batch), strict=True))
-    model = join(CASES[case].model(), rank, size, store, "lo", 0.002)
+    model = join(CASES[case].model(), rank, size, store, "lo", 0.002, 0.9)
     for k in range(-20, iterations):
         if k == 0:
             dist.barrier()

@@ -98,9 +98,7 @@ def _explain(error: ValidationError) -> str:
         parts = [str(part) for part in problem["loc"]]
         key = ".".join(parts)
         if problem["type"] == "extra_forbidden":
-            elsewhere = [other for other in known if other.rpartition(".")[2] == parts[-1].lower()]
-            close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1)
-            problems[key] = ["unknown key" + (f"; did you mean {close[0]}?" if close else "")]
+            problems[key] = ["unknown key" + _hint(key.lower(), known)]
         else:
             # A union reports one problem for each of its members, a level below the key.
             key = ".".join(parts[:2]) if ".".join(parts[:2]) in known else ".".join(parts[:1]) or "settings"
@@ -111,6 +109,18 @@ def _explain(error: ValidationError) -> str:
             if problem["type"] != "value_error":
                 given[key] = f", not {problem['input']!r:.80}"
     return "\n".join(f"{key}: {', or '.join(texts)}{given.get(key, '')}" for key, texts in problems.items())
+
+
+def _hint(key: str, known: list[str]) -> str:
+    """A key of that name in another table, or else a near one in its own."""
+    table, dot, leaf = key.rpartition(".")
+    own = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == table]
+    close = [other for other in known if other.rpartition(".")[2] == leaf]
+    close += [table + dot + near for near in difflib.get_close_matches(leaf, own, n=1)]
+    if close:
+        return f"; did you mean {close[0]}?"
+    plug_in = f" (a plug-in's own go in {table}.options)" * ("options" in own)
+    return f"; the keys here are {', '.join(own)}{plug_in}"
 
 
 def _keys(section: type[Section], prefix: str = "") -> list[str]:

@@ -99,7 +99,7 @@ class Judge:
         return Assessment(point, measures, sums)
 
     def objective(self, x: Tensor, train: Tally) -> float:
-        return float(train["loss"] / train["weight"]) + self.regularizer.value(x)
+        return float(train["loss"] / train["weight"]) + float(self.regularizer.value(x))
 
     def feasible(self, x: Tensor) -> Tensor:
         return self.regularizer.project(x[None].clone())[0]

@@ -11,6 +11,7 @@ from flower_dasa.errors import InputError
 from flower_dasa.export.measures import Judge
 from flower_dasa.gossip.network import Network
 from flower_dasa.gossip.roster import digest
+from flower_dasa.method import State
 from flower_dasa.mixing.exchange import Exchange
 from flower_dasa.runtime.job import Job
 from flower_dasa.tally import Reduce
@@ -40,6 +41,8 @@ class Block:
         self._compare_models(agree, job.given.initial is None)
         self.regularizer = regularizers.build(settings, self.task.shapes)
         self.prox = self.regularizer.prox
+        if not isinstance(self.prox(self.task.x0[None].clone(), 1.0), Tensor):
+            raise InputError(f"regularizer.name: the prox of {settings.regularizer.name!r} returns no tensor")
         # Devices may differ in batch size, but must share the step sizes that depend on it.
         sizes = agree("batch", lambda: {"sizes": {settings.batch_size}})["sizes"]
         batch = _smallest({settings.batch_size} if job.revise and not network.tolerant else sizes)
@@ -54,6 +57,8 @@ class Block:
         )
         self.algorithm = algorithms.build(settings, problem)
         self.state = self.algorithm.init(self.spread(self.task.x0))
+        self._check_state()
+        self._stepped = False
         replicated = settings.network.compression != "none"
         self.exchange = Exchange(topology, network, self.task.x0, self.algorithm.trackers, replicated)
         # Room for a few variables of every agent of a block, or for float64 sums of weights and buffers.
@@ -96,7 +101,24 @@ class Block:
 
     def step(self, k: int) -> None:
         self.exchange.begin(k, vars(self.state))
-        self.algorithm.step(self.state, k, self)
+        returned: object = self.algorithm.step(self.state, k, self)  # type: ignore[func-returns-value]
+        if not self._stepped:
+            self._stepped = True
+            self._check_state(returned)
+
+    def _check_state(self, returned: object = None) -> None:
+        """Names the usual slips in a user's method."""
+        method = f"algorithm.name: {self.settings.algorithm.name!r}"
+        if not isinstance(self.state, State) or not hasattr(self.state, "x"):
+            raise InputError(f"{method} should return State(x=..., ...) from `init`")
+        if isinstance(returned, State) and returned is not self.state:
+            raise InputError(
+                f"{method} returns a new State from `step`, which must change the one it is given"
+            )
+        for name, value in vars(self.state).items():
+            if not isinstance(value, Tensor):
+                hint = f": unpack it, as in `(state.{name},) = agents.mix(...)`" * isinstance(value, tuple)
+                raise InputError(f"{method} makes state.{name} a {type(value).__name__}, not a tensor{hint}")
 
     def gradient(self, x: Tensor, k: int, size: BatchSize | None = None) -> Tensor:
         gradient = self.task.gradient(x, k, size)

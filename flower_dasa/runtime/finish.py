@@ -22,7 +22,7 @@ def starting_objective(block: Block) -> dict[str, float]:
     x0 = block.regularizer.project(task.x0[None].clone())[0]
     buffers = {name: buffer[0] for name, buffer in task.buffers.items()}
     sums = measures.training_sums(task, x0, buffers, None).tally()
-    return {"loss": sums["loss"], "weight": sums["weight"], "penalty": block.regularizer.value(x0)}
+    return {"loss": sums["loss"], "weight": sums["weight"], "penalty": float(block.regularizer.value(x0))}
 
 
 def interrupt(job: Job, block: Block, history: History, k: int) -> Outcome:

@@ -1,6 +1,7 @@
 """Builds the model that a run names, and gives it its starting weights."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,8 @@ def build(settings: Settings, schema: Schema, recipe: Recipe | None = None) -> n
         with all_seeded(settings.seed, torch.device("cpu")):
             if isinstance(recipe, nn.Module):
                 model = copy.deepcopy(recipe)
+            elif not inspect.signature(recipe).parameters:
+                model = recipe()
             else:
                 model = recipe(tuple(schema.input_shape), schema.outputs)
             if not isinstance(model, nn.Module):
@@ -53,7 +56,9 @@ def build(settings: Settings, schema: Schema, recipe: Recipe | None = None) -> n
     except DasaError:
         raise
     except Exception as error:
-        raise RunError(f"the model could not be built: {plugins.describe(error)}") from error
+        raise RunError(
+            f"the model could not be built from (input_shape, outputs): {plugins.describe(error)}"
+        ) from error
     return model
 
 

@@ -41,11 +41,16 @@ class Piece(NamedTuple):
 class BlameModel(AbstractContextManager[None]):
     """Turns an exception from the user's model or loss into a message."""
 
+    def __init__(self, circumstance: str = "") -> None:
+        self._circumstance = circumstance
+
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, DasaError):
             if "more than 1 value per channel" in str(error):
                 raise InputError("batch-size: the model's BatchNorm needs 2 rows or more a batch") from error
-            raise RunError(f"the model or its loss failed: {plugins.describe(error)}") from error
+            raise RunError(
+                f"the model or its loss failed{self._circumstance}: {plugins.describe(error)}"
+            ) from error
 
 
 class Task:
@@ -68,7 +73,7 @@ class Task:
         inputs, targets = data.rows(0, 0, min(SAMPLE_ROWS, data.sizes[0]))
         repeated = torch.arange(SAMPLE_ROWS) % len(inputs)
         sample = inputs[repeated].to(self.device), targets[repeated].to(self.device)
-        with BlameModel():
+        with BlameModel(f" on a batch of the shape {tuple(sample[0].shape)}"):
             traits = probe(model, self.criterion, *sample)
         self.flat = FlatModel(model, traits.changing)
         self.x0, self.shapes = self.flat.start, self.flat.shapes
@@ -144,7 +149,9 @@ class Task:
             buffers = [own.clone() for own in buffers]
         if not x.is_cpu:
             # A copy from memory that is not pinned would wait for the GPU.
-            inputs, targets = (rows.pin_memory().to(x.device, non_blocking=True) for rows in (inputs, targets))
+            inputs, targets = (
+                rows.pin_memory().to(x.device, non_blocking=True) for rows in (inputs, targets)
+            )
         out = torch.empty_like(total) if number else total
         loss = self._oracle(out, Batch(x, inputs, targets, buffers), seeds, replay)
         if first:

@@ -99,3 +99,40 @@ def test_a_schedule(run):
 def test_a_mistake_is_named(table, message):
     with pytest.raises(InputError, match=message):
         train(LASSO.model(), LASSO.data(), settings=LASSO.keys(K), algorithm=table)
+
+
+SLIPS = """
+from flower_dasa import Algorithm, State
+from flower_dasa.regularizers import Regularizer
+
+class Returns(Algorithm):
+    gamma = 0.1
+    def init(self, x): return State(x=x)
+    def step(self, state, k, agents): return State(x=state.x - agents.gradient(state.x, k))
+
+class Packed(Returns):
+    def step(self, state, k, agents): state.x = agents.mix(x=state.x)
+
+class Counts(Returns):
+    def init(self, x): return State(x=x, count=0)
+
+class InPlace(Regularizer):
+    def prox(self, x, step): x.clamp_(-1, 1)
+    def value(self, x): return 0.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"algorithm.name": "slips:Returns"}, "returns a new State"),
+        ({"algorithm.name": "slips:Packed"}, "state.x a tuple, not a tensor: unpack it"),
+        ({"algorithm.name": "slips:Counts"}, "state.count a int"),
+        ({"regularizer.name": "slips:InPlace"}, "returns no tensor"),
+        ({"algorithm.momentum": 0.5}, "own go in algorithm.options"),
+    ],
+)
+def test_a_slip_in_a_plug_in_is_named(keys, message, tmp_path):
+    (tmp_path / "slips.py").write_text(SLIPS)
+    with pytest.raises(InputError, match=message):
+        train(LASSO.model(), LASSO.data(), settings={"iterations": 2, "folder": tmp_path} | keys)
