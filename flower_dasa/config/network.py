@@ -15,7 +15,7 @@ class NetworkSettings(Section):
     topology: str = "auto"
     degree: Count = 4
     edge_probability: Annotated[Positive, Field(le=1)] | None = None
-    edges: list[list[int]] | None = None
+    edges: list[list[Annotated[int, Field(lt=MAX_AGENTS)]]] | None = None
     matrix: list[list[float]] | None = None
     rounds: Count | Literal["auto"] = 1
     acceleration: Literal["none", "chebyshev"] = "none"

@@ -1,5 +1,6 @@
 """A whole run file."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +11,11 @@ from flower_dasa.config.method import AlgorithmSettings, RegularizerSettings
 from flower_dasa.config.model import ModelSettings
 from flower_dasa.config.network import NetworkSettings, TlsSettings
 from flower_dasa.config.section import BatchSize, Count, Positive, Section
+
+
+def expanded(path: Path | str) -> Path:
+    """With a leading ~ as the home folder. As in a shell, ~name stays if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser would raise)
 
 
 class ReportSettings(Section):
@@ -50,7 +56,7 @@ class Settings(Section):
         return 1 if self.batch_size == "auto" else self.batch_size
 
     def path(self, name: str) -> Path:
-        return Path(self.folder, Path(name).expanduser())
+        return Path(self.folder, expanded(name))
 
     @property
     def home(self) -> Path:

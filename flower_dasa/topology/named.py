@@ -68,7 +68,14 @@ def random_regular(n: int, seed: int, degree: int) -> list[Edges]:
 
     degree = min(degree + n * degree % 2, n - 1)
     limit_edges(n * degree / 2)
-    return _first_connected(n, seed, lambda draw: networkx.random_regular_graph(degree, n, draw))
+
+    def draw(bits: int) -> Any:
+        # networkx pairs agents at random and starts again at a dead end, which a dense graph rarely avoids.
+        if 2 * degree > n - 1:
+            return networkx.complement(networkx.random_regular_graph(n - 1 - degree, n, bits))
+        return networkx.random_regular_graph(degree, n, bits)
+
+    return _first_connected(n, seed, draw)
 
 
 def erdos_renyi(n: int, seed: int, edge_probability: float | None = None) -> list[Edges]:

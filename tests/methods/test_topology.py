@@ -92,8 +92,15 @@ def test_a_random_graph_is_a_function_of_the_seed(name):
     assert first == again != other
 
 
-def test_random_regular_has_its_degree():
-    assert set(dict(graph(build(topology="random-regular", agents=10, degree=3)).degree).values()) == {3}
+@pytest.mark.parametrize(("n", "degree"), [(10, 3), (64, 60), (9, 8)])
+def test_random_regular_has_its_degree(n, degree):
+    built = build(topology="random-regular", agents=n, degree=degree)
+    assert set(dict(graph(built).degree).values()) == {degree}
+
+
+def test_an_edge_cannot_imply_more_agents_than_the_limit():
+    with pytest.raises(InputError, match=r"network\.edges: should be less than 100000"):
+        build(edges=[[0, 1], [1, 2 * 10**13]])
 
 
 def test_a_users_graph_in_every_form(tmp_path):
