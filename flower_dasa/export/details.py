@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from flower_dasa.export.measures import Assessment, density
-from flower_dasa.export.scores import Array, score, score_name
+from flower_dasa.export.scores import score, score_name
 from flower_dasa.tally import Tally
 from flower_dasa.tasks.data import Schema
+from flower_dasa.tasks.data.rows import Array
 from flower_dasa.tasks.task import Task
 
 

@@ -9,13 +9,15 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from flower_dasa.config import Settings
+from flower_dasa.config import Settings, expanded
 from flower_dasa.errors import InputError
 from flower_dasa.export.compact import load_sparse
-from flower_dasa.export.saving import INFERENCE, MODEL, SPARSE, Inference
-from flower_dasa.export.scores import Array
+from flower_dasa.export.names import INFERENCE, MODEL, SPARSE
+from flower_dasa.export.saving import Inference
 from flower_dasa.tasks import models
 from flower_dasa.tasks.data import Schema
+from flower_dasa.tasks.data.rows import Array
+from flower_dasa.tasks.data.schema import damaged
 from flower_dasa.tasks.task import BlameModel
 
 CHUNK_VALUES = 2**18
@@ -50,7 +52,7 @@ def load(folder: Path | str, model: models.Recipe | None = None) -> Predictor:
     A model that the run file named is built again, which imports its module. One that was given as an object
     is given here too, and is left as it is.
     """
-    folder = Path(folder)
+    folder = expanded(folder)
     saved = _read(folder / INFERENCE)
     schema = Schema.from_json(saved.data)
     settings = Settings(seed=saved.seed, dtype=schema.dtype)
@@ -73,6 +75,4 @@ def _read(path: Path) -> Inference:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Is this a finished run's folder?") from error
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = "".join(f"{part}: " for part in problem["loc"])
-        raise InputError(f"{path} is damaged or from another release: {where}{problem['msg']}") from None
+        raise damaged(str(path), error) from None

@@ -16,10 +16,9 @@ from flower_dasa.config import Settings
 from flower_dasa.config.model import ModelSettings
 from flower_dasa.errors import InputError
 from flower_dasa.export import compact
+from flower_dasa.export.names import INFERENCE, MODEL, ONNX, SPARSE
 from flower_dasa.tasks import models
 from flower_dasa.tasks.task import Task
-
-MODEL, SPARSE, ONNX, INFERENCE = "model.pt", "model.sparse.safetensors", "model.onnx", "inference.json"
 
 
 class Inference(BaseModel):

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from flower_dasa.tally import Tally, merge
 from flower_dasa.tasks.architectures import LeNet
 from flower_dasa.tasks.data import Schema
+from flower_dasa.tasks.data.rows import Array
 from flower_dasa.tasks.seeding import all_seeded
 from flower_dasa.tasks.task import BlameModel, Task
-
-Array = NDArray[Any]
 
 MARGIN = 1e-3
 """A row whose class leads by less than this is right by chance, as when all the weights have died away."""
@@ -97,7 +94,7 @@ def _compare(schema: Schema, outputs: Tensor, targets: Tensor) -> tuple[Array, T
     found, wanted = _numbers(outputs), targets.numpy()
     if schema.classes:
         count = len(schema.classes)
-        found = found.reshape(len(wanted), -1)[:, :count]
+        found = schema.logits(found.reshape(len(wanted), -1))
         missed = found.argmax(1) != wanted
         unsure = missed | ((found > found.max(1, keepdims=True) - MARGIN).sum(1) > 1)
         counted = {"rows": wanted, "errors": wanted[missed], "unsure": wanted[unsure]}

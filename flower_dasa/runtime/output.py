@@ -9,20 +9,16 @@ from typing import TYPE_CHECKING, Any
 from flower_dasa import files
 from flower_dasa.config import Settings, override, to_toml
 from flower_dasa.errors import InputError, RunError
+from flower_dasa.export import names
 
 if TYPE_CHECKING:
     from flower_dasa.topology import Topology
 
 VERSION = 1
-SUMMARY, METRICS, RESOLVED, GRAPH, MODEL = (
-    "summary.json",
-    "metrics.jsonl",
-    "resolved.toml",
-    "graph.json",
-    "model.pt",
-)
+SUMMARY, METRICS, RESOLVED, GRAPH = "summary.json", "metrics.jsonl", "resolved.toml", "graph.json"
+MODEL = names.MODEL
 REPLACED = "replaced-run"
-RESULTS = (SUMMARY, METRICS, RESOLVED, GRAPH, "inference.json", MODEL, "model.sparse*", "model.onnx*")
+RESULTS = (SUMMARY, METRICS, RESOLVED, GRAPH, names.INFERENCE, MODEL, f"{names.SPARSE}*", f"{names.ONNX}*")
 
 
 def results(out: Path) -> list[Path]:

@@ -141,3 +141,24 @@ def test_a_missing_onnx_extra_is_reported_before_training(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(InputError, match=r"flower-dasa\[onnx\]"):
         flower_dasa.train(onnx=True, watch=pytest.fail)
+
+
+def test_one_logit_for_two_classes_is_refused_before_training():
+    def loss(outputs, targets):
+        return nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], targets.float())
+
+    events = []
+    with pytest.raises(InputError, match="gives 1 outputs for 2 classes"):
+        flower_dasa.train(nn.Linear(3, 1), (X, Y == "wet"), loss=loss, watch=events.append, **QUICK)
+    assert "report" not in [event.kind for event in events]
+
+
+def test_a_mean_and_a_variance_are_not_taken_for_two_predictions(tmp_path):
+    def loss(outputs, targets):
+        return (outputs[:, :1] - targets).square().mean()
+
+    flower_dasa.train(model := nn.Linear(3, 2), (X, X[:, 0]), loss=loss, out=tmp_path, **QUICK)
+    predictor = flower_dasa.load(tmp_path, model)
+    assert predictor.outputs(X[:5]).shape == (5, 2)
+    with pytest.raises(InputError, match=r"predictor\.outputs\(rows\)"):
+        predictor.predict(X[:5])

@@ -1,5 +1,6 @@
 """All that the agents agreed about their data, which is all that inference needs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -60,9 +61,24 @@ class Schema(BaseModel):
         """For each row of the model's output, its class, or its targets in the user's units."""
         values = outputs.numpy(force=True)
         if self.classes:
-            return np.asarray(np.array(self.classes)[values[:, : self.outputs].argmax(1)])
+            return np.asarray(np.array(self.classes)[self.logits(values).argmax(1)])
+        found, wanted = math.prod(values.shape[1:]), math.prod(self.targets.shape)
+        if found != wanted and values.shape != self.targets.shape:
+            raise InputError(
+                f"the model gives {found} outputs for {wanted} targets, so only you know what they mean: "
+                "use predictor.outputs(rows)"
+            )
         targets = self.targets.scaling.undo(values.reshape(-1, *self.targets.shape))
         return targets[:, 0] if self.targets.shape == (1,) else targets
+
+    def logits(self, outputs: Array) -> Array:
+        """[row, class]. A ready-built model may have further outputs, which stand for no class."""
+        if (found := math.prod(outputs.shape[1:])) < self.outputs:
+            raise InputError(
+                f"the model gives {found} outputs for {self.outputs} classes: give it one for each, or set "
+                'data.task = "regression"'
+            )
+        return outputs.reshape(-1, found)[:, : self.outputs]
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
@@ -72,8 +88,10 @@ class Schema(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(map(str, problem["loc"]))
-            raise InputError(
-                f"the saved schema is damaged or from another release: {key}: {problem['msg']}"
-            ) from None
+            raise damaged("the saved schema", error) from None
+
+
+def damaged(what: str, error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    parts = (f"{what} is damaged or from another release", ".".join(map(str, problem["loc"])), problem["msg"])
+    return InputError(": ".join(filter(None, parts)))
