@@ -12,7 +12,7 @@ from flower_dasa.errors import InputError
 from flower_dasa.runtime import output
 from flower_dasa.runtime.events import Watcher, ignore
 from flower_dasa.runtime.job import Job, Outcome
-from flower_dasa.tasks.given import Given
+from flower_dasa.tasks.given import Given, settings_for
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -52,16 +52,8 @@ def train(
         keys["model"], model = model, None
     if isinstance(data, Mapping):
         keys["data"], data = data, None
-    if isinstance(settings, str | Path):
-        settings = config.load(Path(settings))
-    chosen = (
-        config.override(settings, keys)
-        if isinstance(settings, Settings)
-        else config.parse(settings or {}, keys)
-    )
-    if isinstance(data, list) and chosen.network.agents is None:
-        chosen = config.override(chosen, {"network.agents": len(data)})
-    run, folder = engines.find(engine), Path(out) if out else None
+    chosen = settings_for(data, settings, keys)
+    run, folder = engines.find(engine), config.expanded(out) if out else None
     if folder:
         output.prepare(folder, resume, overwrite)
     elif resume:

@@ -184,3 +184,28 @@ def test_a_stream_that_ends_stalls_or_goes_wrong_says_so():
     release.set()
     with pytest.raises(InputError, match="cannot be partitioned"):
         one(".", 2, Given(train=sensor()))
+
+
+@pytest.mark.parametrize("targets", [np.exp(np.arange(9) + 0.5), ["y"], ["a"] * 9, None, [[1], [2, 3]]])
+def test_a_targets_attribute_that_is_not_the_items_targets_is_passed_over(targets):
+    class Listed(list):
+        pass
+
+    dataset = Listed((np.ones(2) * i, i + 0.5) for i in range(9))
+    dataset.targets = targets
+    schema = one(given=Given(train=Subset(dataset, range(9)))).schema
+    assert schema.targets.scaling.shift == pytest.approx((4.5,))
+
+
+def test_a_dataset_class_is_called_as_a_function_is():
+    class Own(Noisy):
+        def __init__(self, agent):
+            super().__init__(5 + agent)
+
+    assert one(".", 2, Given(train=Own)).sizes == [5, 6]
+
+
+def test_a_path_may_begin_with_a_tilde_that_names_no_user(tmp_path):
+    (tmp_path / "~logs").mkdir()
+    np.savez(tmp_path / "~logs/a.npz", x=np.eye(4), y=[0, 1, 0, 1])
+    assert one(tmp_path, train="~logs/a.npz").sizes == [4]

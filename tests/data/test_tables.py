@@ -269,3 +269,31 @@ def test_several_targets_and_numbered_categories(tmp_path):
     write(tmp_path / "log.csv", mode=[2, 5, "2.0", 5], u=[1, 2, 3, 4], v=[5, 6, 7, 8])
     data = one(tmp_path, train="log.csv", target=["v", "u"], categorical=["mode"], standardize=False)
     assert cells(data) == [[0, 1, 6, 2], [0, 1, 8, 4], [1, 0, 5, 1], [1, 0, 7, 3]]
+
+
+def test_prediction_reads_a_file_to_its_end(tmp_path):
+    schema, path = read(tmp_path, CLEAN).schema, tmp_path / "new.csv"
+    path.write_text("temp,site,label\n1,north,\n,,\n2,north,\n3,north,")
+    assert schema.encode(path)[:, 0].tolist() == [1, 2, 3]
+    path.write_text(CLEAN + "3")
+    with pytest.raises(InputError, match="row 6 has 1 fields"):
+        schema.encode(path)
+
+
+@pytest.mark.parametrize("form", ["Market {}", "Junction {}", "{} Mayfield Road", "March {}", "{}-Sept-24"])
+def test_only_a_months_whole_name_makes_a_date(tmp_path, form):
+    write(tmp_path / "log.csv", a=[1, 5, 2, 7], b=[form.format(i) for i in (1, 2, 1, 2)], label=[0, 1, 1, 0])
+    is_date = form in ("March {}", "{}-Sept-24")
+    assert names(one(tmp_path, train="log.csv")) == (["a"] if is_date else ["a", "b"])
+
+
+def test_a_missing_marker_matches_in_a_float32_column():
+    table = pa.table({"a": np.float32([1, -999.9, 3]), "label": [0, 1, 0]})
+    data = one(given=Given(train=table), missing=[-999.9], standardize=False)
+    assert cells(data) == [[1, 0], [2, 1], [3, 0]]
+
+
+@pytest.mark.parametrize("classes", [["01", "02"], ["NA", "EU"], ["NA", "1"], ["1", "2"]])
+def test_listed_classes_are_read_as_they_are_written(tmp_path, classes):
+    write(tmp_path / "log.csv", a=[1, 5, 7], label=[*classes, "null"])
+    assert cells(one(tmp_path, train="log.csv", classes=classes, standardize=False)) == [[1, 0], [5, 1]]

@@ -39,11 +39,12 @@ def format_of(path: Path, reading: Reading) -> str:
     return SUFFIXES.get(suffix) or ("libsvm" if libsvm.resembles(path) else "csv")
 
 
-def table(path: Path, reading: Reading, limit: int | None = None) -> "Table":
+def table(path: Path, reading: Reading, limit: int | None = None, whole: bool = False) -> "Table":
     from flower_dasa.tasks.data.tables import delimited, table
 
-    read = table.from_parquet if format_of(path, reading) == "parquet" else delimited.read
-    return read(path, reading, limit)
+    if format_of(path, reading) == "parquet":
+        return table.from_parquet(path, reading, limit)
+    return delimited.read(path, reading, limit, whole)
 
 
 def is_table(value: object) -> bool:

@@ -23,6 +23,7 @@ from flower_dasa.tasks.data.store import Store
 STATISTICS_ROWS = 2048
 STATISTICS_VALUES = 2**24
 LABEL_ROWS = 16_384
+CHECKED_LABELS = 8
 _generators = threading.RLock()
 
 
@@ -31,9 +32,22 @@ class Lazy:
         self.name, self._dataset, self._settings = name, dataset, settings
         self._length = len(dataset) if limit is None else min(len(dataset), limit)
         self._listed, self.classes = _listed_labels(dataset, samples.target_key(settings.data))
+        if self._listed is not None and self._length and not self._items_have(self._listed):
+            self._listed, self.classes = None, ()
 
     def __len__(self) -> int:
         return self._length
+
+    def _items_have(self, labels: Array) -> bool:
+        """Whether a few items bear out the listed labels, which `__getitem__` is free to transform."""
+        picks = np.unique(np.linspace(0, self._length - 1, CHECKED_LABELS).astype(np.int64))
+        found, listed = self._targets(picks).y, labels[picks]
+        if found.size != listed.size:
+            return False
+        listed = listed.reshape(found.shape)
+        if "f" in (found.dtype.kind, listed.dtype.kind) and "U" not in (found.dtype.kind, listed.dtype.kind):
+            return np.allclose(found, listed, rtol=1e-6, atol=0)
+        return bool(found.tolist() == listed.tolist())
 
     def items(self, picks: Index, seeds: Sequence[int] | None = None) -> Iterator[Sample]:
         """Each seed augments an equal run of the picks. Without any, an item always comes out the same."""
@@ -65,8 +79,10 @@ class Lazy:
             return self._named(
                 Rows(self.name, np.empty((len(y), 0)), y[:, 0] if y.shape[1:] == (1,) else y, picks)
             )
-        targets = [(np.zeros(1, bool), y) for _, y in self.items(picks[:most])]
-        return self._named(samples.stack(self.name, targets, picks[:most]))
+        return self._named(self._targets(picks[:most]))
+
+    def _targets(self, picks: Index) -> Rows:
+        return samples.stack(self.name, [(np.zeros(1, bool), y) for _, y in self.items(picks)], picks)
 
     def _named(self, rows: Rows) -> Rows:
         """Two devices' data sets may number the same classes differently, so they are matched by name."""
@@ -151,6 +167,12 @@ def _listed_labels(dataset: Any, key: str) -> tuple[Array | None, tuple[str, ...
         return labels, tuple(getattr(dataset.features[key], "names", ()))
     if getattr(dataset, "target_transform", None) or not hasattr(dataset, "targets"):
         return None, ()
+    try:
+        labels = as_array("targets", dataset.targets)
+    except InputError:
+        return None, ()
+    if labels.shape[:1] != (len(dataset),):
+        return None, ()
     numbers = getattr(dataset, "class_to_idx", {})
     in_order = list(numbers.values()) == list(range(len(numbers)))
-    return as_array("targets", dataset.targets), tuple(map(str, numbers)) if in_order else ()
+    return labels, tuple(map(str, numbers)) if in_order else ()

@@ -56,7 +56,7 @@ def _table(raw: Any, inputs: Inputs, reading: Reading) -> tuple[Array, int]:
     from flower_dasa.tasks.data.tables import columns, table
 
     if isinstance(raw, str | Path):
-        return columns.matrix(files.table(Path(raw), reading), inputs.columns), 0
+        return columns.matrix(files.table(Path(raw), reading, whole=True), inputs.columns), 0
     if hasattr(raw, "to_dict") and not files.is_table(raw):
         # One row of a data frame, whose values go by name and not by position.
         raw = raw.to_dict()

@@ -19,7 +19,7 @@ from flower_dasa.tasks.data.built_in import BUILT_IN
 from flower_dasa.tasks.data.lazy import Lazy
 from flower_dasa.tasks.data.rows import Rows, from_arrays
 from flower_dasa.tasks.data.stream import Stream
-from flower_dasa.tasks.given import Given
+from flower_dasa.tasks.given import Given, is_pair, is_shards
 
 if TYPE_CHECKING:
     from flower_dasa.tasks.data.tables.table import Table
@@ -68,7 +68,7 @@ def _find(
 
     if isinstance(what, str) and re.fullmatch(r"[\w.]+:\w+", what) and not settings.path(what).exists():
         name, what = what, plugins.find(key, what, {}, settings.home)
-    if callable(what) and not hasattr(what, "__len__"):
+    if isinstance(what, type) or (callable(what) and not hasattr(what, "__len__")):
         function, count = what, _arguments(what)
         if count:
             return each(lambda agent: _call(name, function, *(agent, n)[:count]))
@@ -82,7 +82,7 @@ def _find(
         if counts := {part.num_partitions for part in partitioners} - {n}:
             raise InputError(f"{name} has {min(counts)} partitions, but network.agents is {n}")
         return each(lambda agent: _call(name, what.load_partition, agent))
-    if isinstance(what, list) and not _is_pair(what):
+    if is_shards(what):
         if len(what) != n:
             raise InputError(
                 f"{name} is a list of {len(what)}, but should have one entry for each of {n} agents"
@@ -107,7 +107,7 @@ def _open(name: str, what: Any, settings: Settings, limit: int | None) -> Source
         return what
     if isinstance(what, str | Path):
         return _open_path(settings.path(str(what)), settings, limit)
-    if _is_pair(what):
+    if is_pair(what):
         return from_arrays(name, *what).head(limit)
     if _is_stream(what):
         return Stream(name, what, settings.data)
@@ -158,12 +158,6 @@ def _hugging_face(dataset: Any, target: str) -> Any:
         ]
         return table.drop_columns(target).append_column(target, [labels])
     return table
-
-
-def _is_pair(what: Any) -> bool:
-    if isinstance(what, list):
-        return len(what) == 2 and all(isinstance(part, np.ndarray | Tensor) for part in what)
-    return isinstance(what, tuple) and len(what) == 2
 
 
 def _is_stream(what: Any) -> bool:

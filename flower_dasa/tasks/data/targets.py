@@ -40,11 +40,13 @@ class Targets(BaseModel):
             return self.scaling.apply(y.reshape(-1, *self.shape), dtype)
         values, inverse = np.unique(y, return_inverse=True)
         known = {str(name): code for code, name in enumerate(self.classes)}
-        codes = np.array([known.get(str(_label(value)), -1) for value in values.tolist()], np.int64)[inverse]
+        codes = np.array([known.get(str(as_label(value)), -1) for value in values.tolist()], np.int64)[
+            inverse
+        ]
         if (codes < 0).any():
             row = picks[codes < 0].min()
             raise InputError(
-                f"{rows.where(row)}: the class {_label(rows.y[row].item())!r} is not one that the agents "
+                f"{rows.where(row)}: the class {as_label(rows.y[row].item())!r} is not one that the agents "
                 f"agreed on from their training rows ({listed(self.classes)}). Correct it, or list every "
                 "class in data.classes."
             )
@@ -131,13 +133,13 @@ def _implied_task(survey: Tally, settings: Settings, given: Given) -> str | None
     return None
 
 
-def _label(value: Any) -> Label:
+def as_label(value: Any) -> Label:
     return int(value) if not isinstance(value, str) and value % 1 == 0 else str(value)
 
 
 def _labels(shards: Sequence[Shard], most: int) -> Tally:
     labels = {
-        _label(value) for rows, picks in shards for value in np.unique(rows.y[picks])[: most + 1].tolist()
+        as_label(value) for rows, picks in shards for value in np.unique(rows.y[picks])[: most + 1].tolist()
     }
     return {
         "labels": set() if len(labels) > most else {json.dumps(label) for label in labels},

@@ -15,8 +15,8 @@ from flower_dasa.tasks.data.inputs import Column
 from flower_dasa.tasks.data.rows import Array, Rows, listed
 from flower_dasa.tasks.data.tables import markers, survey
 from flower_dasa.tasks.data.tables.survey import MAX_CATEGORIES, MAX_CATEGORY_LENGTH, Kind
-from flower_dasa.tasks.data.tables.table import Table, folded
-from flower_dasa.tasks.data.targets import FEW_CLASSES
+from flower_dasa.tasks.data.tables.table import MISSING, NUMBER, Table, folded
+from flower_dasa.tasks.data.targets import FEW_CLASSES, Label, as_label
 
 MAX_CLASS_LENGTH = 200
 NOT_NUMBERS = " If the column doesn't hold numbers, list it in data.categorical or data.ignore."
@@ -34,7 +34,7 @@ class Choice:
         targets = [table.need(name, "which data.target names") for name in self.targets]
         measured = {column.name: x[:, i] for i, column in enumerate(self.inputs) if not column.categories}
         if self.named_classes:
-            y = _class_names(table, targets[0])
+            y = _class_names(table, targets[0], data.classes or ())
         else:
             advice = ' If the target holds class names, set data.task = "classification".'
             measured |= {name: table.numbers(name, advice) for name in targets}
@@ -168,6 +168,8 @@ def _survey(tables: Sequence[Table], agent: int, target: str, data: DataSettings
 
 
 def _holds_names(name: str, tally: Tally, data: DataSettings) -> bool:
+    if any(map(_lost_as_number, data.classes or ())):
+        return True
     if not tally["words"] or data.task == "regression":
         return False
     if data.task == "classification" or data.classes:
@@ -180,6 +182,12 @@ def _holds_names(name: str, tally: Tally, data: DataSettings) -> bool:
             'data.task = "classification".'
         )
     return True
+
+
+def _lost_as_number(name: Label) -> bool:
+    """Whether a class, such as 01 or NA, loses its name if its column is read as numbers."""
+    text = str(name)
+    return text != str(as_label(float(text))) if re.match(NUMBER, text) else text in MISSING
 
 
 def _categories(tables: Sequence[Table], names: list[str], reduce: Reduce) -> dict[str, tuple[str, ...]]:
@@ -211,8 +219,8 @@ def _category(word: str) -> str:
     return re.sub(r"\.0*$", "", folded(word))
 
 
-def _class_names(table: Table, column: str) -> Array:
-    words, codes = table.words(column)
+def _class_names(table: Table, column: str, classes: Sequence[Label]) -> Array:
+    words, codes = table.words(column, classes)
     for code, word in enumerate(words):
         if len(word) > MAX_CLASS_LENGTH:
             row = int((codes == code).argmax())

@@ -44,15 +44,18 @@ class Layout(NamedTuple):
         return max([len(self.names), *counts], key=counts.__getitem__)
 
 
-def read(path: Path, reading: Reading, limit: int | None) -> Table:
-    """The table's first `limit` rows: whatever a logger has appended since is not looked at."""
+def read(path: Path, reading: Reading, limit: int | None, whole: bool) -> Table:
+    """The table's first `limit` rows: whatever a logger has appended since is not looked at.
+
+    Unless the file is taken to be `whole`, a last line that looks half written is left out.
+    """
     text = _text(path, reading.encoding)
     layout = _layout(path, text[:HEAD_CHARACTERS], reading)
     names = _names(path, layout, quoted=text[layout.start :][:1] == '"' and text.startswith('"'))
     body = text[layout.start :].encode()
     del text
     notices = []
-    if (cut := _half_line(body, layout.delimiter, names)) is not None:
+    if not whole and (cut := _half_line(body, layout.delimiter, names)) is not None:
         body = body[:cut]
         notices.append(f"{path} ends in half a line, which is left out.")
     if not body.strip():

@@ -14,10 +14,13 @@ MAX_CATEGORIES = 256
 MAX_CATEGORY_LENGTH = 64
 COUNTER_ROWS = 20
 
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH = (
+    "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
+    "|(nov|dec)(ember)?)"
+)
 DATE = (
     r"(?i)^([a-z]{3,9},? )?(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}-\d\d$|\d{8}[t_ ]\d|\d{1,2}:\d\d"
-    rf"|\d{{1,2}}[ -]{_MONTH}|{_MONTH}[ -]+\d)"
+    rf"|\d{{1,2}}[ -]{_MONTH}(\PL|$)|{_MONTH}[ -]+\d)"
 )
 DRESSED_NUMBER = r"^[-+−(<>~]?[$€£¥]?\pZ?-?\p{Nd}[\p{Nd}.,．'\pZ]*([eE][-+]?\d+)?[^\d\s]{0,7}$"
 ORDINAL = r"^\d+(st|nd|rd|th)$"

@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,11 +60,12 @@ class Table:
             )
         return column
 
-    def text(self, column: str) -> pa.ChunkedArray:
-        """Null where a value is missing."""
+    def text(self, column: str, meant: Collection[object] = ()) -> pa.ChunkedArray:
+        """Null where a value is missing. The usual words for that are values if they are among `meant`."""
         cells = self.cells[column].cast(pa.string())
         markers = [marker if isinstance(marker, str) else f"{marker:.15g}" for marker in self.reading.missing]
-        return pc.if_else(pc.is_in(cells, pa.array([*MISSING, *markers])), None, cells)
+        markers += [word for word in MISSING if word not in meant]
+        return pc.if_else(pc.is_in(cells, pa.array(markers, pa.string())), None, cells)
 
     def parse(self, column: str) -> tuple[Array, Array]:
         """The numbers, with NaN where there is none; and which of those cells hold something else."""
@@ -82,6 +83,9 @@ class Table:
                 is_word = pc.and_(cells.is_null(), text.is_valid()).to_numpy()
         values = cells.cast(pa.float64(), safe=False).to_numpy()
         markers = [float(marker) for marker in self.reading.missing if re.match(NUMBER, str(marker))]
+        if pa.types.is_floating(cells.type):
+            # A float32 column holds its markers rounded.
+            markers = pa.array(markers, pa.float64()).cast(cells.type).cast(pa.float64()).to_pylist()
         return np.where(np.isin(values, markers), np.nan, values), is_word
 
     def numbers(self, column: str, otherwise: str = "") -> Array:
@@ -99,9 +103,9 @@ class Table:
             f"{self.where(unfit[0], column)}: {cell!r:.60} is not a plain, finite number. {advice}"
         )
 
-    def words(self, column: str) -> tuple[list[str], Index]:
+    def words(self, column: str, meant: Collection[object] = ()) -> tuple[list[str], Index]:
         """The distinct texts, and each row's position among them, or −1 where it has none."""
-        coded = self.text(column).combine_chunks().dictionary_encode()
+        coded = self.text(column, meant).combine_chunks().dictionary_encode()
         return coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy().astype(np.int64)
 
 
