@@ -14,7 +14,7 @@ from flower_dasa.runtime import output
 from flower_dasa.runtime.events import Watcher, ignore
 from flower_dasa.study import grid, results, tables
 from flower_dasa.study.results import Comparison, Run
-from flower_dasa.tasks.given import Given
+from flower_dasa.tasks.given import Given, settings_for
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -55,15 +55,14 @@ def compare(
     """
     if plots:
         _need_matplotlib(", or leave the plots out with --no-plots")
-    if isinstance(settings, str | Path):
-        settings = config.load(Path(settings))
-    base = settings if isinstance(settings, Settings) else config.parse(settings or {})
+    base = settings_for(data, settings, {})
     axes = grid.axes(methods, cases or {}, vary or {}) or grid.axes([base.algorithm.name], {}, {})
     trials = grid.expand(base, axes, seeds)
 
     from flower_dasa.study.running import Runner
 
-    return conduct(Runner(Path(out), Given(model, loss, data, test), engine, overwrite, watch), trials, plots)
+    runner = Runner(config.expanded(out), Given(model, loss, data, test), engine, overwrite, watch)
+    return conduct(runner, trials, plots)
 
 
 def conduct(runner: Runner, trials: Sequence[grid.Trial], plots: bool) -> Comparison:
@@ -84,11 +83,11 @@ def conduct(runner: Runner, trials: Sequence[grid.Trial], plots: bool) -> Compar
 
 def report(folder: Path | str, out: Path | str | None = None) -> Path:
     """Writes one self-contained HTML page about a run or a comparison, ended or not, and returns its path."""
-    folder = Path(folder)
+    folder = config.expanded(folder)
     compared = (folder / results.INDEX).is_file()
     if not (compared or (folder / output.RESOLVED).is_file()):
         raise InputError(f"{folder} holds no run ({output.RESOLVED}) and no comparison ({results.INDEX})")
-    path = Path(out or folder / PAGE)
+    path = config.expanded(out or folder / PAGE)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the report is a web page, so its name should end in .html, unlike {path}")
     _need_matplotlib()

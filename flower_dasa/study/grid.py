@@ -29,6 +29,8 @@ class Trial:
     """The axes that make no difference to its method."""
     runs: list[Settings]
     """One for each seed."""
+    varied: frozenset[str] = frozenset()
+    """The dotted keys that its alternatives set."""
 
 
 def describe(labels: Mapping[str, str]) -> str:
@@ -81,21 +83,26 @@ def expand(base: Settings, grid: Mapping[str, Axis], seeds: int) -> list[Trial]:
     count = seeds * math.prod(map(len, grid.values()))
     if not 1 <= count <= MAX_RUNS:
         raise InputError(f"the grid and its {seeds} seeds make {count:,} runs, not 1 to {MAX_RUNS:,}")
-    points = []
+    points, varied = [], []
     for backwards in itertools.product(*reversed(list(grid.values()))):
         labels = dict(zip(grid, reversed(backwards), strict=True))
         changes = {key: value for name in grid for key, value in grid[name][labels[name]].items()}
         points.append((labels, config.override(base, changes)))
+        varied.append(frozenset(map(_hyphenated, flatten(changes))))
     # A key that no method uses stays, and is refused as in any run.
     spare = [_spare(settings) for _, settings in points]
     used = {key for (_, at), own in zip(points, spare, strict=True) for key in _given(at).keys() - own}
-    return [_trial(*point, own & used, seeds) for point, own in zip(points, spare, strict=True)]
+    rows = zip(points, varied, spare, strict=True)
+    return [_trial(*point, keys, own & used, seeds) for point, keys, own in rows]
 
 
-def _trial(labels: dict[str, str], settings: Settings, dropped: set[str], seeds: int) -> Trial:
+def _trial(
+    labels: dict[str, str], settings: Settings, varied: frozenset[str], dropped: set[str], seeds: int
+) -> Trial:
     kept = {key: value for key, value in _given(settings).items() if key not in dropped}
     runs = [config.parse(kept, {"seed": settings.seed + offset}) for offset in range(seeds)]
-    return Trial(labels, [name for name in labels if _hyphenated(name) in map(_hyphenated, dropped)], runs)
+    unused = [name for name in labels if _hyphenated(name) in map(_hyphenated, dropped)]
+    return Trial(labels, unused, runs, varied)
 
 
 def _spare(settings: Settings) -> set[str]:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -15,9 +15,10 @@ from typing import Any
 import cloudpickle
 from torch import Tensor
 
-from flower_dasa.config import Settings
+from flower_dasa.config import Settings, dotted
 from flower_dasa.errors import InputError
 from flower_dasa.runtime import terms
+from flower_dasa.tasks.data import images
 from flower_dasa.tasks.data.built_in import BUILT_IN
 from flower_dasa.tasks.given import Given
 
@@ -29,25 +30,35 @@ class Namer:
         self._common = [version("flower-dasa"), engine, _objects(given)]
         self._given, self._contents = given, cache(_contents)
 
-    def __call__(self, settings: Settings) -> str:
+    def __call__(self, settings: Settings, varied: Collection[str] = ()) -> str:
+        """Keys that only say how a run is carried out, such as `threads`, count if they are `varied`."""
         kept = terms.kept(settings, self._given)
         files = [self._contents(path) for key in kept for path in _named_files(key, kept[key], settings)]
-        others = [settings.export, settings.report.model_dump(), settings.data.root]
+        others: list[Any] = [settings.export, settings.report.model_dump(), settings.data.root]
+        counted = (*kept, "export", "report.every", "report.rows", "data.root")
+        changed = _off_default(settings)
+        others += sorted((key, changed[key]) for key in varied if key in changed and key not in counted)
         everything = [self._common, kept, files, others]
         digest = hashlib.sha256(json.dumps(everything, sort_keys=True, default=str).encode()).hexdigest()
         method = re.sub(r"[^A-Za-z0-9]+", "-", settings.algorithm.name)[:40]
         return f"{method}-seed{settings.seed}-{digest[:12]}"
 
 
+def _off_default(settings: Settings) -> dict[str, Any]:
+    defaults = dotted(Settings())
+    return {key: value for key, value in dotted(settings).items() if value != defaults.get(key)}
+
+
 def _named_files(key: str, value: Any, settings: Settings) -> Iterator[Path]:
     if not isinstance(value, str) or value in BUILT_IN:
         return
     module, colon, _ = value.partition(":")
-    name = f"{module.replace('.', '/')}.py" if colon and not settings.path(value).exists() else value
-    pattern = glob.escape(str(settings.path(name))).replace("{agent}", "*")
-    for path in map(Path, sorted(glob.glob(pattern))):  # noqa: PTH207 (the pattern is absolute)
-        if path.is_file() or key in ("data.train", "data.test"):
-            yield path
+    stem, is_module = module.replace(".", "/"), colon and not settings.path(value).exists()
+    for name in (f"{stem}.py", f"{stem}/__init__.py") if is_module else (value,):
+        pattern = glob.escape(str(settings.path(name))).replace("{agent}", "*")
+        for path in map(Path, sorted(glob.glob(pattern))):  # noqa: PTH207 (the pattern is absolute)
+            if path.is_file() or key in ("data.train", "data.test"):
+                yield path
 
 
 def _contents(path: Path) -> str:
@@ -55,7 +66,7 @@ def _contents(path: Path) -> str:
     digest = hashlib.sha256()
     try:
         if path.is_dir():
-            for file in sorted(filter(Path.is_file, path.rglob("*"))):
+            for file in images.listing(path):
                 digest.update(repr((str(file.relative_to(path)), file.stat().st_size)).encode())
         elif path.is_file():
             with path.open("rb") as stream:
@@ -71,7 +82,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A tensor's own pickle holds its address.
         if isinstance(value, Tensor):
             return tuple, ((value.numpy(force=True), value.requires_grad),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        # A class that is pickled by value, as those of a script are, is made with a random tracking id.
+        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
+            return tuple, ((value.__qualname__, value.__bases__),), reduced[2]
+        return reduced
 
 
 def _objects(given: Given) -> str:

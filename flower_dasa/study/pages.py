@@ -21,12 +21,12 @@ FURTHER = ("gamma", "test_loss", "stationarity", "consensus_error", "seconds_per
 
 def of_run(run: Run) -> str:
     settings = read_toml(run.folder / output.RESOLVED)
-    words = "{algorithm[name]}: {network[agents]:,} agents train {model[name]} on {data[train]} for "
-    plan = (words + "{iterations:,} iterations.").format_map(settings)
+    # The model and data go unnamed: a Python caller's objects may have taken the place of the run file's.
+    words = "{algorithm[name]}: {network[agents]:,} agents train for {iterations:,} iterations."
     latest = run.metrics[-1] if run.metrics else {}
     return markup.document(
         run.folder.resolve().name,
-        tag("p", plan),
+        tag("p", words.format_map(settings)),
         *(tag("p", text, kind="warning") for text in _warnings(run, latest)),
         _tiles(latest | run.summary),
         _curves(run),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flower_dasa import files
+from flower_dasa import config, files
 from flower_dasa.errors import InputError
 from flower_dasa.runtime import output
 
@@ -79,7 +79,7 @@ class Comparison:
 
     @classmethod
     def read(cls, folder: Path | str) -> "Comparison":
-        folder = Path(folder)
+        folder = config.expanded(folder)
         rows = [
             Row(row["labels"], row["unused"], [Run.read(folder / RUNS / name) for name in row["runs"]])
             for row in read_json(folder / INDEX, VERSION)["rows"]

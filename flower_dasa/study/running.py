@@ -73,7 +73,7 @@ class Runner:
     def _plan(self, trials: Sequence[Trial]) -> dict[Path, tuple[str, Settings]]:
         """Writes the index, and returns the runs to train. All first seeds come first, for an early look."""
         name, home = Namer(self.given, self.engine), self.out / results.RUNS
-        names = [list(map(name, trial.runs)) for trial in trials]
+        names = [[name(settings, trial.varied) for settings in trial.runs] for trial in trials]
         wanted: dict[Path, tuple[str, Settings]] = {}
         for index in range(max(map(len, names))):
             for trial, own in zip(trials, names, strict=True):

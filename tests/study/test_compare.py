@@ -12,6 +12,8 @@ from flower_dasa import config
 from flower_dasa.cli import app
 from flower_dasa.errors import DivergedError, InputError, StoppedError
 from flower_dasa.study import Comparison, compare, plots
+from flower_dasa.study.identity import Namer
+from flower_dasa.tasks.given import Given
 from tests.study import tiny
 
 
@@ -172,3 +174,48 @@ def test_the_command(tmp_path, monkeypatch):
     assert isinstance(
         CliRunner().invoke(app, [*command, "--set", "algorithm.gamma=1e3"]).exception, DivergedError
     )
+
+
+def test_a_key_that_does_not_change_the_result_makes_runs_only_where_it_is_varied(tmp_path):
+    settings = tiny.write(tmp_path)
+    run(settings, tmp_path)
+    assert run(config.override(settings, {"threads": 1}), tmp_path)[1].trained == 0
+    comparison, watch = run(settings, tmp_path, vary={"network.stall_timeout": [3600.0, 10.0, 20.0]})
+    assert watch.trained == 2
+    assert len({row.runs[0].folder for row in comparison.rows}) == 3
+
+
+def test_a_scripts_class_is_known_by_its_code():
+    def name(scale):
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return scale * x
+
+        return Namer(Given(Net()), "local")(config.parse())
+
+    assert name(1) == name(1) != name(2)
+
+
+@pytest.mark.parametrize("changed", ["elsewhere/0.png", "package/__init__.py"])
+def test_linked_class_folders_and_packages_are_part_of_a_runs_name(tmp_path, changed):
+    for path in map(tmp_path.joinpath, ("elsewhere/0.png", "photos/dog/0.png", "package/__init__.py")):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    (tmp_path / "photos/cat").symlink_to(tmp_path / "elsewhere")
+    settings = config.parse({"folder": tmp_path, "data.train": "photos", "model.name": "package:build"})
+    before = Namer(Given(), "local")(settings)
+    (tmp_path / changed).write_text("changed")
+    assert Namer(Given(), "local")(settings) != before
+
+
+def test_train_and_compare_read_their_arguments_alike(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).normal(size=(32, 3))
+    keys, pair = {"iterations": 4, "model.name": "linear", "algorithm.gamma": 0.1}, [x, x[:, 0]]
+    assert flower_dasa.train(data=pair, settings=keys, out="~/one").summary["agents"] == 8
+    comparison = compare(keys, data=[tuple(pair)] * 3, out="~/many", seeds=1, plots=False)
+    assert comparison.rows[0].runs[0].summary["agents"] == 3
+    assert flower_dasa.report("~/one", "~/page.html") == tmp_path / "page.html"
+    assert {path.name for path in tmp_path.iterdir()} >= {"one", "many"}
+    assert not (tmp_path / "~").exists()

@@ -147,3 +147,7 @@ def test_graphs_are_drawn_with_their_weights(name, agents, first_title, corner):
 def test_text_stays_text(text):
     page = Page(markup.tag("p", text, title=text))
     assert (page.elements, page.text) == ([("p", {"title": text})], text)
+
+
+def test_a_run_on_objects_is_not_said_to_be_on_the_run_files_data(folder):
+    assert "3 agents train for 12 iterations." in page_of(folder).text
