@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from flower_dasa.errors import InputError as InputError
     from flower_dasa.export.compact import load_sparse as load_sparse
     from flower_dasa.export.predictor import load as load
-    from flower_dasa.flower import GossipClientApp as GossipClientApp
-    from flower_dasa.flower import GossipStrategy as GossipStrategy
+    from flower_dasa.flower.client import GossipClientApp as GossipClientApp
+    from flower_dasa.flower.strategy import GossipStrategy as GossipStrategy
     from flower_dasa.method import Agents as Agents
     from flower_dasa.method import Algorithm as Algorithm
     from flower_dasa.method import State as State
@@ -31,8 +31,8 @@ _HOMES = {
     "load": "export.predictor",
     "load_sparse": "export.compact",
     "Settings": "config",
-    "GossipStrategy": "flower",
-    "GossipClientApp": "flower",
+    "GossipStrategy": "flower.strategy",
+    "GossipClientApp": "flower.client",
     "PAGE": "optim",
     "Algorithm": "method",
     "Agents": "method",

@@ -26,8 +26,6 @@ app.command("status")(status.command)
 
 
 def main() -> None:
-    # gRPC would log every failed connection, which our own messages explain.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app()
     except DasaError as error:

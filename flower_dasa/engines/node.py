@@ -35,10 +35,7 @@ def listen(settings: Settings, agent: int) -> Listener:
         addresses.require_protection(address, bool(keys) or network.insecure)
     if keys and (name := tls.name_of(keys.certificate)) != tls.agent_name(agent):
         raise InputError(f"tls.certificate is that of {name}, not of {tls.agent_name(agent)}")
-    # A device's own name often resolves to loopback, and its Wi-Fi address may come late: listen on all.
-    own = network.peers[agent]
-    bind = network.bind or (own if addresses.is_loopback(own) else f"0.0.0.0:{addresses.split(own)[1]}")
-    return Listener(bind, keys, network.insecure)
+    return Listener(network.bind or addresses.default_bind(network.peers[agent]), keys, network.insecure)
 
 
 def credentials(settings: Settings, agent: int) -> tls.Credentials | None:

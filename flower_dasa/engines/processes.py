@@ -37,15 +37,20 @@ def run(job: Job, watch: Watcher, stop: threading.Event) -> Outcome:
     return outcome
 
 
-@contextmanager
-def _agents(job: Job, size: int) -> Iterator[list[Connection]]:
-    """A pipe to each agent's process. None of them outlives the context."""
+def pickled(value: object) -> bytes:
+    """For a value that holds a caller's objects."""
     try:
-        order = pickle.dumps(sys.path) + cloudpickle.dumps((job, secrets.token_hex(16)))
+        return bytes(cloudpickle.dumps(value))
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"the model, loss and data must be picklable to reach other processes: {error}"
         ) from error
+
+
+@contextmanager
+def _agents(job: Job, size: int) -> Iterator[list[Connection]]:
+    """A pipe to each agent's process. None of them outlives the context."""
+    order = pickle.dumps(sys.path) + pickled((job, secrets.token_hex(16)))
     ours, theirs = zip(*(Pipe() for _ in range(size)), strict=True)
     handles = [pipe.fileno() for pipe in theirs]
     command = [sys.executable, "-m", "flower_dasa.engines.worker", *map(str, handles)]

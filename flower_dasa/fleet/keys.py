@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from flower_dasa.errors import InputError
@@ -41,23 +41,18 @@ def superlink(folder: Path, host: str) -> Pair:
     key, certificate = _key(folder / KEY), _read(folder / CERTIFICATE)
     number = ip(host)
     loopback = [x509.IPAddress(ipaddress.ip_address(own)) for own in ("127.0.0.1", "::1")]
-    names = x509.SubjectAlternativeName([x509.IPAddress(number) if number else x509.DNSName(host), *loopback])
+    names = [x509.IPAddress(number) if number else x509.DNSName(host), *loopback]
     if not fault(tls.Credentials(certificate, certificate, key)):
         extensions = x509.load_pem_x509_certificate(certificate).extensions
-        if names in [extension.value for extension in extensions]:
+        if x509.SubjectAlternativeName(names) in [extension.value for extension in extensions]:
             return certificate, key
-    like = x509.load_pem_x509_certificate(tls.self_signed("superlink", key))
-    validity = (like.not_valid_before_utc, like.not_valid_after_utc)
-    builder = x509.CertificateBuilder(like.subject, like.subject, like.public_key(), like.serial_number)
-    builder = builder.not_valid_before(validity[0]).not_valid_after(validity[1])
-    signed = builder.add_extension(names, critical=False).sign(_private(key), hashes.SHA256())
-    return signed.public_bytes(serialization.Encoding.PEM), key
+    return tls.self_signed("superlink", key, names), key
 
 
 def supernode(folder: Path) -> Pair:
     """The (public, private) key with which a SuperNode signs in, in the OpenSSH form that Flower reads."""
     path, encoding = folder / NODE_KEY, serialization.Encoding
-    private = _read(path) or _private(tls.make_key()).private_bytes(
+    private = _read(path) or tls.private_key(tls.make_key()).private_bytes(
         encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
     public = _parsed(path, private, serialization.load_ssh_private_key).public_key()
@@ -88,10 +83,6 @@ def _key(path: Path) -> bytes:
     key = _read(path) or tls.make_key()
     _parsed(path, key, serialization.load_pem_private_key)
     return key
-
-
-def _private(key: bytes) -> ec.EllipticCurvePrivateKey:
-    return _parsed(Path(KEY), key, serialization.load_pem_private_key)
 
 
 def _parsed(path: Path, key: bytes, load: Callable[[bytes, None], object]) -> ec.EllipticCurvePrivateKey:

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from flower_dasa.errors import DivergedError, InputError, StoppedError
 from flower_dasa.fleet import keys
 from flower_dasa.fleet.description import Device, Fleet, SuperLink
-from flower_dasa.flower.sandbox import flower_is_at_least
+from flower_dasa.flower import releases
 from flower_dasa.gossip import addresses
 
 DEVICE, SUPERLINK = "flower-dasa", "flower-dasa-superlink"
@@ -75,7 +75,7 @@ def supernode(fleet: Fleet, link: SuperLink, device: Device) -> str:
     arguments = ["--superlink", link.address, "--root-certificates", f"{here}/{keys.SUPERLINK}"]
     arguments += ["--auth-supernode-private-key", f"{here}/{keys.NODE_KEY}"]
     arguments += ["--node-config", f"{here}/{NODE_CONFIG}"]
-    if not flower_is_at_least(35):
+    if not releases.flower_is_at_least(35):
         arguments += ["--clientappio-api-address", "127.0.0.1:9094"]
     # The SuperLink turns away a node whose clock is minutes off, and a Pi has no clock of its own.
     unit = [f"Description=Flower DASA SuperNode on {device.name}", "After=time-sync.target"]
@@ -88,25 +88,15 @@ def superlink(fleet: Fleet, link: SuperLink) -> str:
     arguments = ["--ssl-certfile", certificate, "--ssl-ca-certfile", certificate]
     arguments += ["--ssl-keyfile", f"{here}/{keys.KEY}", "--enable-supernode-auth"]
     arguments += ["--database", f"{state(SUPERLINK)}/superlink.db"]
-    if flower_is_at_least(37):
-        arguments += ["--host", anywhere, "--port", str(port)]
-    else:
-        control = addresses.split(control_address(link))[1]
-        arguments += ["--fleet-api-address", addresses.join(anywhere, port)]
-        arguments += ["--control-api-address", addresses.join(anywhere, control)]
-        if flower_is_at_least(35):
-            arguments += ["--port", "9091"]
-        else:
-            arguments += ["--serverappio-api-address", "127.0.0.1:9091"]
+    arguments += releases.superlink_options(anywhere, port, addresses.split(control_address(link))[1], 9091)
     service = _flower(fleet, SUPERLINK, "flower-superlink", arguments)
     service += ["IPAddressDeny=any", f"IPAddressAllow={' '.join(['localhost', 'link-local', *link.allow])}"]
     return _unit(fleet, SUPERLINK, ["Description=Flower DASA SuperLink"], service, [])
 
 
 def control_address(link: SuperLink) -> str:
-    """Where the `flwr` command reaches the SuperLink. Older releases need a port of their own for it."""
     host, port = addresses.split(link.address)
-    return addresses.join(host, port if flower_is_at_least(37) else port + 1)
+    return addresses.join(host, releases.control_port(port, port + 1))
 
 
 def _flower(fleet: Fleet, service: str, program: str, arguments: list[str]) -> list[str]:
@@ -114,9 +104,7 @@ def _flower(fleet: Fleet, service: str, program: str, arguments: list[str]) -> l
         # Flower starts its other programs by name.
         f"PATH={fleet.venv}/bin:/usr/local/bin:/usr/bin:/bin",
         f"FLWR_HOME={state(service)}",
-        "FLWR_TELEMETRY_ENABLED=0",
-        "FLWR_DISABLE_UPDATE_CHECK=1",
-        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1",
+        *(f"{name}={value}" for name, value in releases.OFFLINE.items()),
     ]
     return [
         f"ExecStart={_command(f'{fleet.venv}/bin/{program}', *arguments)}",

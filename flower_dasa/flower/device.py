@@ -15,7 +15,6 @@ from flower_dasa import files
 from flower_dasa.config import Settings, override
 from flower_dasa.config.network import MAX_AGENTS
 from flower_dasa.errors import InputError, RunError, StoppedError
-from flower_dasa.flower.monitor import wildcard
 from flower_dasa.flower.protocol import Peer
 from flower_dasa.gossip import addresses, tls
 
@@ -64,9 +63,7 @@ class Device:
         return Peer(address=address, certificate=self.credentials().certificate.decode())
 
     def bind(self, address: str, settings: Settings) -> str:
-        host, port = addresses.split(address)
-        default = address if addresses.is_loopback(address) else addresses.join(wildcard(host), port)
-        return str(self._config.get("bind") or settings.network.bind or default)
+        return str(self._config.get("bind") or settings.network.bind or addresses.default_bind(address))
 
     def credentials(self, trusted: bytes = b"") -> tls.Credentials:
         """Its own, unless it is given some. An authority also lets in others, such as an operator."""

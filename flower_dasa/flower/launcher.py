@@ -7,17 +7,16 @@ The two sides share a folder. The launcher leaves the job there, and a file if i
 import importlib.util
 import json
 import os
-import pickle
 import sys
 import threading
 import time
 from pathlib import Path
 
-import cloudpickle
 import tomli_w
 
 from flower_dasa import errors
 from flower_dasa.config import override
+from flower_dasa.engines.processes import pickled
 from flower_dasa.errors import InputError, RunError, StoppedError
 from flower_dasa.flower.sandbox import Program, Sandbox
 from flower_dasa.runtime.events import Event, Watcher
@@ -60,12 +59,7 @@ def run(job: Job, watch: Watcher, stop: threading.Event) -> Outcome:
 
 def _write_app(folder: Path, job: Job, out: Path) -> None:
     (folder / "app").mkdir(parents=True)
-    try:
-        (folder / "given").write_bytes(cloudpickle.dumps(job.given))
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(
-            f"the model, loss and data must be picklable to reach Ray's actors: {error}"
-        ) from error
+    (folder / "given").write_bytes(pickled(job.given))
     settings = override(
         job.settings, {"network.agents": job.settings.network.size, "folder": str(job.settings.home)}
     )

@@ -38,8 +38,7 @@ class Monitor:
         certificate, guest = tls.self_signed(NAME, key), tls.self_signed("guest", guest_key)
         trusted = "\n".join(certificates).encode() or guest
         host, port = addresses.split(address)
-        # A given address may be a gateway's, which cannot be bound here.
-        bind = address if addresses.is_loopback(address) or not port else addresses.join(wildcard(host), port)
+        bind = addresses.default_bind(address) if port else address
         self.listener = Listener(bind, tls.Credentials(trusted, certificate, key))
         self.contact = Contact(
             peer=Peer(address=addresses.join(host, self.listener.port), certificate=certificate.decode()),
@@ -149,7 +148,3 @@ def facing(host: str) -> str:
     with socket.socket(family, kind) as probe:
         probe.connect(where)
         return str(probe.getsockname()[0])
-
-
-def wildcard(host: str) -> str:
-    return "::" if ":" in host else "0.0.0.0"

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from flower_dasa import config
 from flower_dasa.config import Settings
-from flower_dasa.config.loading import assignment, read_toml
+from flower_dasa.config.loading import assignment, flatten, read_toml
 from flower_dasa.config.section import Count, Section
 from flower_dasa.errors import InputError
 
@@ -50,10 +50,4 @@ def listed() -> list[str]:
 
 
 def _keys(section: type[Section]) -> list[str]:
-    keys = []
-    for field in section.model_fields.values():
-        if isinstance(field.default, Section):
-            keys += [f"{field.alias}.{key}" for key in _keys(type(field.default))]
-        else:
-            keys.append(str(field.alias))
-    return keys
+    return list(flatten(section().model_dump(by_alias=True)))

@@ -12,13 +12,14 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from importlib import metadata
 from pathlib import Path
 
 import psutil
 import tomli_w
 
 from flower_dasa.errors import RunError
+from flower_dasa.flower import releases
+from flower_dasa.gossip import addresses
 
 START_SECONDS = 120.0
 
@@ -27,14 +28,9 @@ START_SECONDS = 120.0
 KEEPER = 'exec 3<&0; { read -r _ <&3; kill -9 0; } & "$@" </dev/null 3<&-; kill -9 0'
 
 
-def flower_is_at_least(minor: int) -> bool:
-    return int(metadata.version("flwr").split(".")[1]) >= minor
-
-
-def free_port(host: str = "127.0.0.1") -> int:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, 0), family=family) as server:
-        return int(server.getsockname()[1])
+def free_port() -> int:
+    with addresses.reserved() as address:
+        return addresses.split(address)[1]
 
 
 class Program:
@@ -95,9 +91,7 @@ class Sandbox(ExitStack):
             "PYTHONUNBUFFERED": "1",
             "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ.get("PATH", os.defpath),
             "FLWR_HOME": str(self.home),
-            "FLWR_TELEMETRY_ENABLED": "0",
-            "FLWR_DISABLE_UPDATE_CHECK": "1",
-            "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+            **releases.OFFLINE,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": str(self.home),
             # Ray would hide the GPUs from actors that reserve none.
@@ -128,16 +122,9 @@ class Sandbox(ExitStack):
         SuperNodes reach it on `port`. It is plaintext unless `authority` names the certificate that signed
         the one in `options`. `check` is called during the wait, and may raise to end it.
         """
-        fleet, control, runtime = port or free_port(), free_port(), free_port()
-        if flower_is_at_least(37):
-            control = runtime = fleet
-        else:
-            options += ("--control-api-address", f"127.0.0.1:{control}")
-            options += ("--fleet-api-address", f"127.0.0.1:{fleet}")
-        if flower_is_at_least(35):
-            options += ("--host", "127.0.0.1", "--port", str(runtime))
-        else:
-            options += ("--serverappio-api-address", f"127.0.0.1:{runtime}")
+        fleet = port or free_port()
+        control = releases.control_port(fleet, free_port())
+        options += tuple(releases.superlink_options("127.0.0.1", fleet, control, free_port()))
         options += ("--ssl-ca-certfile", str(authority)) if authority else ("--insecure",)
         trust = {"root-certificates": str(authority)} if authority else {"insecure": True}
         connections = {"default": "private", "private": {"address": f"127.0.0.1:{control}", **trust}}

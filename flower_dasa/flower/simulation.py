@@ -6,7 +6,6 @@ at the monitor each round: first to be given their agents, then to swap addresse
 """
 
 import os
-import socket
 import sys
 import threading
 import time
@@ -127,7 +126,7 @@ def take_seat(line: Line, node: int, secret: str, stop: threading.Event) -> Iter
     key = tls.make_key()
     certificate = tls.self_signed(tls.agent_name(place.blocks[place.block][0]), key)
     # The listener needs the others' certificates and they need its port, so that is chosen beforehand.
-    with reserved(host if place.several_hosts else "127.0.0.1") as address:
+    with addresses.reserved(host if place.several_hosts else "127.0.0.1") as address:
         peers = meet(Peer(address=address, certificate=certificate.decode())).peers or []
     trusted = "\n".join(peer.certificate for peer in peers).encode()
     credentials = tls.Credentials(trusted, certificate, key) if place.several_hosts else None
@@ -136,10 +135,3 @@ def take_seat(line: Line, node: int, secret: str, stop: threading.Event) -> Iter
         yield Seat(
             listener, place.blocks, place.block, where, secret, tolerant=False, writes=place.block == 0
         )
-
-
-@contextmanager
-def reserved(host: str) -> Iterator[str]:
-    """An address whose port nothing else can take meanwhile."""
-    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as holder:
-        yield addresses.join(host, holder.getsockname()[1])

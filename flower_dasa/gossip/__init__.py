@@ -6,5 +6,5 @@ blocking face, which the training loop calls. `server`, `client` and `wire` carr
 
 import os
 
-# gRPC would otherwise print a line for every stream that closes.
-os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+# gRPC would log every stream that closes and every failed connection, which our own messages explain.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -1,6 +1,7 @@
 """Keys and certificates for mutual TLS. A certificate names one party, and can sign no other."""
 
 import datetime
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cryptography import x509
@@ -39,16 +40,17 @@ def make_authority() -> tuple[bytes, bytes]:
     """A new fleet's (certificate, key)."""
     key = make_key()
     subject = _subject(f"flower-dasa authority {x509.random_serial_number():x}"[:48])
-    return _sign(subject, key, subject, key, None), key
+    return _sign(subject, key, subject, key, []), key
 
 
 def issue(name: str, key: bytes, authority_certificate: bytes, authority_key: bytes) -> bytes:
     issuer = x509.load_pem_x509_certificate(authority_certificate).subject
-    return _sign(_subject(name), key, issuer, authority_key, name)
+    return _sign(_subject(name), key, issuer, authority_key, [x509.DNSName(name)])
 
 
-def self_signed(name: str, key: bytes) -> bytes:
-    return _sign(_subject(name), key, _subject(name), key, name)
+def self_signed(name: str, key: bytes, hosts: Sequence[x509.GeneralName] = ()) -> bytes:
+    """With `hosts`, it is valid for those in place of `name`."""
+    return _sign(_subject(name), key, _subject(name), key, hosts or [x509.DNSName(name)])
 
 
 def name_of(certificate: bytes) -> str:
@@ -82,21 +84,24 @@ def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _private(key: bytes) -> ec.EllipticCurvePrivateKey:
+def private_key(key: bytes) -> ec.EllipticCurvePrivateKey:
     loaded = serialization.load_pem_private_key(key, None)
     if not isinstance(loaded, ec.EllipticCurvePrivateKey):
         raise InputError("tls: expected an elliptic-curve key")
     return loaded
 
 
-def _sign(subject: x509.Name, key: bytes, issuer: x509.Name, issuer_key: bytes, name: str | None) -> bytes:
+def _sign(
+    subject: x509.Name, key: bytes, issuer: x509.Name, issuer_key: bytes, names: Sequence[x509.GeneralName]
+) -> bytes:
+    """With no `names`, an authority's certificate."""
     builder = x509.CertificateBuilder(
-        issuer, subject, _private(key).public_key(), x509.random_serial_number(), None, None
+        issuer, subject, private_key(key).public_key(), x509.random_serial_number(), None, None
     )
     builder = builder.not_valid_before(_VALID_FROM).not_valid_after(_VALID_UNTIL)
-    builder = builder.add_extension(x509.BasicConstraints(ca=name is None, path_length=None), critical=True)
-    if name is not None:
+    builder = builder.add_extension(x509.BasicConstraints(ca=not names, path_length=None), critical=True)
+    if names:
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
-        builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-    return builder.sign(_private(issuer_key), hashes.SHA256()).public_bytes(_PEM)
+    return builder.sign(private_key(issuer_key), hashes.SHA256()).public_bytes(_PEM)

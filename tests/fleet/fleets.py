@@ -1,12 +1,11 @@
 """Fleet files for tests, and the commands run in this process."""
 
-import socket
-from contextlib import ExitStack
 from pathlib import Path
 
 import tomli_w
 
 from flower_dasa.cli import fleet
+from tests.gossip.nodes import free_addresses
 
 
 def devices(*names: str, **keys: object) -> list[dict]:
@@ -14,9 +13,8 @@ def devices(*names: str, **keys: object) -> list[dict]:
 
 
 def on_loopback(*names: str) -> list[dict]:
-    with ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in names]
-    return [{"name": name, "address": f"127.0.0.1:{port}"} for name, port in zip(names, ports, strict=True)]
+    places = free_addresses(len(names))
+    return [{"name": name, "address": address} for name, address in zip(names, places, strict=True)]
 
 
 def generate(folder: Path, members: list[dict], run: dict | None = None, **keys: object) -> Path:

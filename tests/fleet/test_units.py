@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from flower_dasa import errors
 from flower_dasa.cli import fleet
 from flower_dasa.fleet.units import quote
-from flower_dasa.flower.sandbox import flower_is_at_least
+from flower_dasa.flower.releases import flower_is_at_least
 from tests.fleet.fleets import devices, generate, setting
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from flower_dasa.fleet import keys
-from flower_dasa.flower.sandbox import Program, Sandbox, flower_is_at_least, free_port
+from flower_dasa.flower.releases import flower_is_at_least
+from flower_dasa.flower.sandbox import Program, Sandbox, free_port
 
 CLIENTS = Path(__file__).parents[2] / "clients"
 T = TypeVar("T")

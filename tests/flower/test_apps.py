@@ -23,6 +23,7 @@ from flower_dasa.errors import InputError
 from flower_dasa.flower import run_config
 from tests.flower import problem
 from tests.flower.fleet import CLIENTS
+from tests.test_docs import blocks
 
 QUICK = {"iterations": 200, "model.gradient": "plain", "export": "average"}
 
@@ -39,10 +40,6 @@ def run_app(make_grid, app, out, overrides):
     server, client = (runpy.run_path(str(app / f"{side}_app.py"))["app"] for side in ("server", "client"))
     server(make_grid(client, nodes=1), context(defaults(app) | QUICK | overrides | {"out": str(out)}))
     return json.loads((out / "summary.json").read_text())
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CLIENTS.parent / "docs" / page).read_text(), re.DOTALL)
 
 
 def load(source):
@@ -102,7 +99,7 @@ def test_init_writes_a_run_file_that_trains_and_overwrites_nothing(tmp_path, mon
 
 
 def test_the_strategy_example_runs_over_grpc(make_grid, capsys):
-    (example,) = blocks("flower.md", "python")
+    (example,) = blocks("docs/flower.md", "python")
     assert len(example.splitlines()) < 30
     load(example)(make_grid(nodes=4), context(problem.SETTINGS))
     printed = [line.split() for line in capsys.readouterr().out.splitlines()]
@@ -136,8 +133,8 @@ def quickstart_task():
 def test_the_move_from_fedavg(make_grid, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pytorchexample", ModuleType("pytorchexample"))
     monkeypatch.setitem(sys.modules, "pytorchexample.task", quickstart_task())
-    client, server = map(load, blocks("from-fedavg.md", "python"))
-    (table,) = blocks("from-fedavg.md", "toml")
+    client, server = map(load, blocks("docs/from-fedavg.md", "python"))
+    (table,) = blocks("docs/from-fedavg.md", "toml")
     grid = make_grid(client, nodes=0)
     for agent in range(2):
         grid.connect(agent, **{"num-partitions": 2})

@@ -1,19 +1,19 @@
 """Nodes in threads of this process, over real gRPC on loopback."""
 
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from flower_dasa.engines import node
 from flower_dasa.errors import DasaError
+from flower_dasa.gossip import addresses
 from flower_dasa.runtime.events import ignore
 
 
 def free_addresses(count, host="127.0.0.1"):
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"{host}:{bound.getsockname()[1]}" for bound in sockets]
+        held = [stack.enter_context(addresses.reserved()) for _ in range(count)]
+        return [f"{host}:{addresses.split(address)[1]}" for address in held]
 
 
 def run_nodes(jobs, watch=ignore):
