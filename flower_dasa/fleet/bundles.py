@@ -1,6 +1,7 @@
 """What each machine of a fleet is given. A private key is in its owner's bundle, and in no other."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import tomli_w
 
 from flower_dasa import config, files
 from flower_dasa.config import Settings
-from flower_dasa.errors import InputError
+from flower_dasa.errors import InputError, RunError
 from flower_dasa.fleet import keys, manifest, units
 from flower_dasa.fleet.description import OPERATOR, SUPERLINK, SuperLink
 from flower_dasa.fleet.plan import FILE_KEYS, Plan
@@ -20,6 +21,8 @@ Bundle = dict[str, bytes]
 """Contents by path."""
 
 TLS_FILES = {"tls.authority": keys.TRUSTED, "tls.certificate": keys.CERTIFICATE, "tls.key": keys.KEY}
+KEPT = (keys.KEY, keys.CERTIFICATE, keys.NODE_KEY)
+"""What a bundle keeps even when it has no use for it: a machine that comes back is known by these."""
 
 
 def write(plan: Plan, out: Path, app: Mapping[str, str]) -> list[str]:
@@ -31,27 +34,47 @@ def write(plan: Plan, out: Path, app: Mapping[str, str]) -> list[str]:
         raise InputError(f"{out} holds something other than bundles: choose another --out")
     fleet, link = plan.fleet, plan.fleet.superlink
     names = [device.name for device in fleet.devices]
-    earlier = manifest.read(out / OPERATOR).names
-    displaced = [name for agent, name in enumerate(earlier) if names[agent : agent + 1] != [name]]
+    earlier = manifest.read(out / OPERATOR)
+    displaced = [name for agent, name in enumerate(earlier.names) if names[agent : agent + 1] != [name]]
     # Certificates never expire, so only a new authority stops such a device from passing for its old agent.
     bundles = _gossip(plan, out, keys.authority(out / OPERATOR, renew=bool(displaced)))
     if link:
         _add_flower(bundles, plan, link, out, app)
     else:
+        run_name = plan.run_name()
         for agent, name in enumerate(names):
-            unit = units.node(fleet, agent, plan.run_name(plan.devices[agent]))
-            bundles[name][f"{units.DEVICE}.service"] = unit.encode()
+            bundles[name][f"{units.DEVICE}.service"] = units.node(fleet, agent, run_name).encode()
     about = manifest.Manifest(
         names=names, superlink=link.address if link else None, flower=metadata.version("flwr")
     )
     for name, bundle in bundles.items():
-        bundle[manifest.FILE] = about.model_dump_json(indent=2).encode()
+        bundle[manifest.FILE] = about.model_dump_json(indent=2, exclude={"written"}).encode()
         _add_included(bundle, plan.included if name in names else {})
+    about.written = sorted(f"{name}/{path}" for name, bundle in bundles.items() for path in bundle)
+    bundles[OPERATOR][manifest.FILE] = about.model_dump_json(indent=2).encode()
+    _remove_stale(out, earlier, about)
     for name, bundle in bundles.items():
         for path, contents in bundle.items():
             files.write(out / name / path, contents, mode=0o600 if path.endswith(".key") else 0o644)
     files.write(out / ".gitignore", b"*\n")
     return displaced
+
+
+def _remove_stale(out: Path, earlier: manifest.Manifest, now: manifest.Manifest) -> None:
+    """Only files that this command wrote, since runs and Flower keep theirs in the same folders."""
+    # Even if the manifest lists no files, a departed device's public key must not be registered again.
+    public = [str(path.relative_to(out)) for path in out.glob(f"{OPERATOR}/nodes/*.pub")]
+    for name in {*(earlier.written or public)} - {*now.written}:
+        path = out / name
+        inside = path.parent.resolve().is_relative_to(out.resolve())
+        if inside and path.is_file() and name.partition("/")[2] not in KEPT:
+            try:
+                path.unlink()
+            except OSError as error:
+                raise RunError(f"cannot remove {path}: {error.strerror}") from error
+            with suppress(OSError):
+                for folder in Path(name).parents[:-1]:
+                    (out / folder).rmdir()
 
 
 def _gossip(plan: Plan, out: Path, authority: keys.Pair) -> dict[str, Bundle]:
@@ -101,7 +124,7 @@ def _add_flower(
 def _app(plan: Plan, template: Mapping[str, str]) -> Bundle:
     """Started again after a failure, it goes on where it was."""
     project = tomli.loads(template["pyproject.toml"])
-    out = f"{units.state(units.SUPERLINK)}/runs/{plan.run_name(*plan.devices)}"
+    out = f"{units.state(units.SUPERLINK)}/runs/{plan.run_name()}"
     project["tool"]["flwr"]["app"]["config"] |= {"out": out, "resume": True}
     # Flower carries an app's code to the devices, but drops weights and graph files.
     values, there = config.dotted(plan.shared), units.bundle(units.DEVICE)

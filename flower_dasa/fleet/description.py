@@ -46,7 +46,12 @@ DevicePath = Annotated[str, _matching(r"/.{0,4000}", "an absolute path on the de
 Source = Annotated[
     str, _matching(r"/.{0,4000}|[\w.]+:\w+", "an absolute path on the device or module:function")
 ]
-Network = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text)))]
+Network = Annotated[
+    str,
+    # `ip_network` alone takes any text as an IPv6 scope, line breaks included.
+    _matching(r"[0-9a-fA-F.:/]+", "a network such as 192.168.1.0/24"),
+    AfterValidator(lambda text: str(ipaddress.ip_network(text))),
+]
 
 
 class Device(Section):

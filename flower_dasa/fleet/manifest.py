@@ -17,6 +17,8 @@ class Manifest(BaseModel):
     superlink: str | None = None
     flower: str = ""
     """The release of Flower that the units' command lines are for."""
+    written: list[str] = []
+    """In the operator's bundle alone: every bundle's files, by their path from the folder of bundles."""
 
     def name(self, agent: int) -> str:
         return self.names[agent] if 0 <= agent < len(self.names) else f"agent {agent}"

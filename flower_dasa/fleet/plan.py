@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from flower_dasa import config, topology
@@ -45,10 +46,10 @@ class Plan:
         algorithms.check(self.shared)
         task.check(self.shared, Given())
 
-    def run_name(self, *devices: Settings) -> str:
+    def run_name(self) -> str:
         """Differs whenever an old checkpoint or result would be another run's, so it is right to resume."""
         contents = {name: hashlib.sha256(data).digest() for name, data in self.included.items()}
-        identity = repr([[*map(terms.kept, devices)], self.shared.export, sorted(contents.items())])
+        identity = repr([[*map(terms.kept, self.devices)], self.shared.export, sorted(contents.items())])
         return f"{self.fleet.label}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
     def _settings_of(self, device: Device) -> Settings:
@@ -58,10 +59,12 @@ class Plan:
                     f"the run file's {value!r} is a file on this machine, and data is never copied: "
                     f"give each device its own `{key}` path"
                 )
+        own, data = device.own | ({"data.partition": "none"} if device.data else {}), self.shared.data
+        if data.download and "root" not in data.model_fields_set and not self.fleet.superlink:
+            # The usual root is beside the run file, where the service cannot write. It can in its home.
+            own["data.root"] = "~/data"
         try:
-            return config.override(
-                self.shared, device.own | ({"data.partition": "none"} if device.data else {})
-            )
+            return config.override(self.shared, own)
         except InputError as error:
             raise InputError(f"{device.name}: {error}") from None
 
@@ -75,7 +78,7 @@ class Plan:
         for name in sorted({*self.fleet.include, *self._named_files()}):
             top = home / name
             if Path(name).is_absolute() or ".." in Path(name).parts or not top.exists():
-                raise InputError(f"cannot put {name!r} in the bundles: it should be in {home} or below it")
+                raise self._not_found(name)
             for path in sorted([top, *top.rglob("*")]):
                 if path.resolve().is_relative_to(out):
                     raise InputError(f"cannot put {name!r} in the bundles: it holds the other devices' keys")
@@ -86,12 +89,27 @@ class Plan:
         for settings in self.devices:
             for key, value in config.dotted(settings).items():
                 if module := isinstance(value, str) and _module(value):
-                    yield from (name for name in (module, f"{module}.py") if self.shared.path(name).exists())
-                elif key in FILE_KEYS and not Path(value).is_absolute() and self.shared.path(value).is_file():
-                    yield value
+                    yield from self._imported(module)
+                elif key in FILE_KEYS and not Path(value).is_absolute():
+                    if self.shared.path(value).is_file():
+                        yield value
+                    elif key == "model.weights":
+                        raise self._not_found(value)
+
+    def _imported(self, module: str) -> list[str]:
+        """The package or file that Python would import, if it is here. A plain folder may hold data."""
+        for stem in accumulate(module.split("."), "{}/{}".format):
+            for marker, name in ((f"{stem}/__init__.py", stem), (f"{stem}.py", f"{stem}.py")):
+                if self.shared.path(marker).is_file():
+                    return [name]
+        return []
+
+    def _not_found(self, name: str) -> InputError:
+        home = self.shared.home
+        return InputError(f"cannot put {name!r} in the bundles: it should be in {home} or below it")
 
 
 def _module(value: str) -> str:
-    """The top-level module of `module:name`; empty for any other text."""
-    found = re.fullmatch(r"(\w+)[\w.]*:\w+", value)
+    """The module of `module:name`; empty for any other text."""
+    found = re.fullmatch(r"(\w[\w.]*):\w+", value)
     return found[1] if found else ""

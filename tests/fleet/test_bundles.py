@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 import shlex
 import ssl
@@ -11,7 +12,7 @@ import pytest
 import tomli
 
 import flower_dasa
-from flower_dasa import config, topology
+from flower_dasa import config, files, topology
 from flower_dasa.cli import fleet
 from flower_dasa.engines import node
 from flower_dasa.errors import InputError
@@ -19,6 +20,7 @@ from flower_dasa.flower import run_config
 from flower_dasa.flower.device import Device
 from flower_dasa.gossip import tls
 from tests.fleet.fleets import contents, devices, generate, setting
+from tests.test_docs import blocks
 
 LINK = {"superlink": {"address": "hub.invalid"}}
 MODES = pytest.mark.parametrize("mode", [{}, LINK], ids=["serverless", "flower"])
@@ -112,6 +114,55 @@ def test_only_another_run_gets_another_output_folder(tmp_path):
     assert len({first, *others}) == 5
 
 
+def test_a_change_to_one_device_is_a_new_run_for_all(tmp_path):
+    first, second = devices("a", "b")
+    before = out_of(generate(tmp_path, [first, second]) / "a")
+    out = generate(tmp_path, [first, second | {"batch-size": 4}])
+    assert out_of(out / "a") == out_of(out / "b") != before
+
+
+@pytest.mark.parametrize(
+    ("module", "code"),
+    [
+        ("logs", ["logs.py"]),
+        ("logs.read", ["logs/read.py"]),
+        ("kit.read", ["kit/__init__.py", "kit/read.py"]),
+    ],
+)
+def test_only_what_python_would_import_is_copied(tmp_path, module, code):
+    for name in [*code, "logs/private.csv"]:
+        files.write(tmp_path / name, b"")
+    out = generate(tmp_path, devices("a", "b"), {"data": {"train": f"{module}:load"}})
+    assert sorted(name for name in contents(out / "a") if name.endswith((".py", ".csv"))) == code
+
+
+def test_stale_files_are_removed_but_not_keys_or_what_others_wrote(tmp_path):
+    files.write(tmp_path / "extra/old.py", b"")
+    out = generate(tmp_path, devices("a", "b", "c"), include=["extra"], **LINK)
+    others = ["operator/runs/1/model.pt", "operator/app/runs/1/model.pt", "operator/apps/x.fab", "a/notes"]
+    for name in others:
+        files.write(out / name, b"")
+    after = contents(generate(tmp_path, devices("a", "b"), **LINK))
+    assert not list(out.rglob("extra"))
+    assert sorted(contents(out / "operator/nodes")) == ["a.pub", "b.pub"]
+    assert sorted(contents(out / "c")) == ["own.key", "own.pem", "supernode.key"]
+    assert after.keys() >= set(others)
+
+
+def test_a_departed_devices_public_key_is_removed_if_the_manifest_lists_no_files(tmp_path):
+    out = generate(tmp_path, devices("a", "b", "c"), **LINK)
+    (out / "operator/fleet.json").write_text(json.dumps({"version": 1, "names": ["a", "b", "c"]}))
+    generate(tmp_path, devices("a", "b"), **LINK)
+    assert sorted(contents(out / "operator/nodes")) == ["a.pub", "b.pub"]
+
+
+@pytest.mark.parametrize(("given", "root"), [({}, "~/data"), ({"root": "/srv/sets"}, "/srv/sets")])
+def test_a_device_downloads_to_where_its_service_can_write(tmp_path, given, root):
+    out = generate(tmp_path, devices("a", "b"), {"data": {"train": "mnist", "download": True, **given}})
+    assert config.load(out / "a/run.toml").data.root == root
+    assert "HOME=/var/lib/flower-dasa" in setting(out / "a", "Environment")
+
+
 def test_flower_reads_the_node_config_and_the_app(tmp_path):
     (tmp_path / "graph.txt").write_text("0 1\n")
     members = devices("a", "b", data='/srv/a "b"=c.csv', **{"batch-size": 4})
@@ -160,6 +211,7 @@ def test_openssl_accepts_the_superlink_under_its_own_names_alone(tmp_path, host)
         ({"name": "Operator"}, "another bundle's name"),
         ({"address": "A.invalid:7000"}, "address 'a.invalid:7000' is given twice"),
         ({"address": "$(x):7000"}, "neither a host name nor an IP address"),
+        ({"address": "pi..local"}, "a part of its host name is empty"),
         ({"address": "b:80"}, "port should be from 1024"),
         ({"address": "fd00::1"}, "brackets"),
         ({"address": "203.0.113.9"}, "superlink.allow"),
@@ -183,6 +235,8 @@ def test_a_bad_device_is_named(tmp_path, change, message):
         ({"data": {"train": "all.csv"}}, {}, "data is never copied"),
         ({"algorithm": {"name": "prox-dassa"}}, {}, "Did you mean"),
         ({"network": {"edges": [[0, 1]]}}, {}, "not connected"),
+        ({"model": {"weights": "absent.pt"}}, {}, "cannot put 'absent.pt' in the bundles"),
+        ({}, {"superlink": {"address": "hub", "allow": ["fc00::%x\nDescription=y\n#/7"]}}, "be a network"),
         ({}, {"user": "root"}, "other than root"),
         ({}, {"include": ["../outside"]}, "or below it"),
         ({}, {"include": ["run.toml"]}, "rename it"),
@@ -207,7 +261,7 @@ def test_other_files_and_damaged_keys_are_not_written_over(tmp_path):
 
 def test_the_manuals_fleet_is_written_in_both_modes_and_rehearses(tmp_path):
     root = Path(__file__).parents[2]
-    run, members, link = re.findall(r"```toml\n(.*?)```", (root / "docs/deploying.md").read_text(), re.S)
+    run, members, link = blocks("docs/deploying.md", "toml")
     subprocess.run([sys.executable, root / "clients/sensors/make_logs.py", tmp_path], check=True, timeout=60)
     (tmp_path / "run.toml").write_text(run)
     for text in (members, members + link):
