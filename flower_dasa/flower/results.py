@@ -1,6 +1,7 @@
 """The strategy's output folder, written from what an agent sends back."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -40,6 +41,7 @@ def save(out: Path, sent: ArrayRecord) -> None:
         raise RunError(f"the result that a node sent has no {min(missing)}")
     for name in sorted(sent, key=lambda name: name == output.SUMMARY):
         files.write(out / name, sent[name].data)
+    shutil.rmtree(out / output.REPLACED, ignore_errors=True)
 
 
 def numbers(summary: Mapping[str, Any]) -> MetricRecord:

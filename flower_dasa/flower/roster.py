@@ -68,7 +68,7 @@ class Roster:
             if cards and counted and len(self.nodes) >= (declared if self.simulated else self.size):
                 break
             if time.monotonic() > deadline:
-                if self.nodes and len(self.nodes) >= (network.min_agents or self.size):
+                if self.nodes and len(self.nodes) >= self._needed(self.size):
                     break
                 missing = sorted(set(range(self.size)) - set(self.nodes))
                 absent = (
@@ -89,7 +89,7 @@ class Roster:
         while self._post.pending and len(self.nodes) < self.size and time.monotonic() < deadline:
             self._pause()
             self.refresh()
-        if len(self.nodes) < (needed := self._network.min_agents or 1):
+        if len(self.nodes) < (needed := self._needed(1)):
             raise RunError(f"only agents {list(self.nodes)} are left, and the run needs {needed}")
 
     def refresh(self) -> None:
@@ -106,6 +106,9 @@ class Roster:
     def forget(self, node: int) -> None:
         """The node is asked again, if it is still there."""
         self.cards.pop(node, None)
+
+    def _needed(self, default: int) -> int:
+        return min(self._network.min_agents or default, self.size)
 
     def _pause(self) -> None:
         if self._stop.wait(self.period):

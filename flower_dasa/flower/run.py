@@ -163,14 +163,22 @@ class Run:
 
     def _listen(self, address: str | None, peers: list[Peer]) -> Monitor | None:
         results.begin(self._out, self._settings)
-        try:
-            address = address or addresses.join(facing(addresses.split(peers[0].address)[0]), 0)
-        except OSError as error:
-            self._notify(
-                f"no live progress, and no `flwr stop`, until `monitor` is set: {peers[0].address}: {error}"
-            )
-            return None
-        return Monitor(address, [peer.certificate for peer in peers])
+        address = address or self._facing(peers)
+        return Monitor(address, [peer.certificate for peer in peers]) if address else None
+
+    def _facing(self, peers: list[Peer]) -> str | None:
+        """Loopback is the last resort: the name of a device that is this machine often resolves to it."""
+        address, failure = None, ""
+        for peer in peers:
+            try:
+                address = addresses.join(facing(addresses.split(peer.address)[0]), 0)
+            except OSError as error:
+                failure = failure or f"{peer.address}: {error}"
+            if address and not addresses.is_loopback(address):
+                break
+        if address is None:
+            self._notify(f"no live progress, and no `flwr stop`, until `monitor` is set: {failure}")
+        return address
 
     def _relay(self, event: Event) -> None:
         if event.kind == "report" and not self._roster.simulated:

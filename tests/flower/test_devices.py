@@ -13,7 +13,7 @@ from torch import nn
 
 from flower_dasa import GossipStrategy, train
 from flower_dasa.errors import DasaError, InputError, NeighbourError, RunError
-from flower_dasa.flower import monitor, protocol, rounds
+from flower_dasa.flower import monitor, protocol, rounds, run
 from flower_dasa.flower.device import Device
 from flower_dasa.flower.protocol import Card, Order, Peer
 from flower_dasa.flower.sandbox import free_port
@@ -51,6 +51,7 @@ def test_node_config_gives_a_device_its_data_address_and_batch(make_grid, tmp_pa
         ({"partition-id": "1"}, "needs partition-id"),
         ({"partition-id": 0}, "both have partition-id=0"),
         ({"address": "no-port"}, "is not an address"),
+        ({"address": "pi..local:7000"}, "is not an address"),
         ({"algorithm.gamma": 0.1}, "cannot set algorithm.gamma"),
         ({"batch-size": 0}, "agent 1: batch-size"),
     ],
@@ -92,6 +93,50 @@ def test_the_server_is_told_where_a_device_failed_but_not_its_data(make_grid, tm
             GossipStrategy(from_file, overwrite=True).start(make_grid(app, nodes=1))
         assert "confidential" in caplog.text
         assert "confidential" not in str(told.value)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("float('confidential')", r"ValueError \(.*rows_\d+.py, line 1"),
+        ("None.confidential", r"AttributeError \(.*rows_\d+.py, line 1"),
+        ("import flower_dasa; raise flower_dasa.InputError('confidential')", r"rows_\d+.py, line 1"),
+        ("", "has no attribute 'load'"),
+        ("import not_installed", "No module named 'not_installed'"),
+    ],
+)
+def test_a_module_that_fails_to_load_does_not_quote_its_data(make_grid, tmp_path, monkeypatch, code, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    module = f"rows_{len(code)}"
+    (tmp_path / f"{module}.py").write_text(code)
+    settings = SETTINGS | {"data.train": f"{module}:load", "folder": str(tmp_path)}
+    with pytest.raises(InputError, match=message) as told:
+        GossipStrategy(settings).start(make_grid(client(data=None), nodes=1))
+    assert "confidential" not in str(told.value)
+
+
+def test_the_monitor_is_not_on_loopback_if_a_device_is_elsewhere(make_grid, monkeypatch):
+    def listen(address, certificates):
+        raise RunError(f"the monitor is at {address}")
+
+    grid, routes = make_grid(nodes=0), {"here.invalid": "127.0.0.1", "there.invalid": "192.0.2.1"}
+    for agent, host in enumerate(routes):
+        grid.connect(agent, address=f"{host}:7000")
+    monkeypatch.setattr(run, "facing", routes.get)
+    monkeypatch.setattr(run, "Monitor", listen)
+    with pytest.raises(RunError, match=r"at 192\.0\.2\.1:0"):
+        GossipStrategy(SETTINGS).start(grid)
+
+
+def test_a_replaced_run_is_removed_once_the_new_one_has_finished(make_grid, tmp_path):
+    for _ in range(2):
+        GossipStrategy(SETTINGS, out=tmp_path / "out", overwrite=True).start(make_grid(nodes=1))
+    assert not (tmp_path / "out/replaced-run").exists()
+
+
+def test_min_agents_above_the_fleets_size_means_all(make_grid):
+    result = GossipStrategy(SETTINGS | {"network.min-agents": 5}).start(make_grid(nodes=2), num_rounds=2)
+    assert_same(result.arrays.to_torch_state_dict(), local(2))
 
 
 def test_a_port_in_use_is_named(make_grid):
