@@ -19,8 +19,9 @@ class Border(NamedTuple):
 
     ours: Tensor | None
     """The rows here that the other block needs; None if it needs all."""
+    rows: int
     theirs: int
-    """How many rows it sends."""
+    """How many rows this block sends, and how many the other does."""
     edges: int
     inflow: Product
     """w_ij, from its rows to `ours`."""
@@ -28,7 +29,7 @@ class Border(NamedTuple):
     """Σ_j w_ij over these edges, on the diagonal."""
 
     def select(self, x: Tensor) -> Tensor:
-        return x.contiguous() if self.ours is None else x.index_select(0, self.ours)
+        return x if self.ours is None else x.index_select(0, self.ours)
 
     def add_inflow(self, out: Tensor, theirs: Tensor, scale: float = 1.0) -> None:
         if self.ours is None:
@@ -67,6 +68,7 @@ class Cut:
             rows = None if len(ours) == count else torch.from_numpy(ours).to(like.device)
             self.borders[peer] = Border(
                 ours=rows,
+                rows=len(ours),
                 theirs=len(theirs),
                 edges=len(weights),
                 inflow=Product(receiver, sender, weights, (len(ours), len(theirs)), like),

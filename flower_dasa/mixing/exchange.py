@@ -54,7 +54,7 @@ class Exchange:
         ]
         self._network = network
         self._replicas: dict[tuple[int, str], Tensor] = {}
-        self._payloads: dict[tuple[int, bool], bytes] = {}
+        self._payloads: dict[tuple[int, bool], memoryview] = {}
         self._k = self._turn = 0
 
     def begin(self, k: int, variables: Variables) -> None:
@@ -68,8 +68,9 @@ class Exchange:
     def __call__(self, variables: Variables, gain: float = 1.0, coded: Coded | None = None) -> Variables:
         """W times each variable, in new tensors. `gain` is how much of this round reaches the mix's end."""
         cut = self._cuts[self._k % len(self._cuts)]
-        size = wire_size(_row_bytes(coded.codes if coded and not coded.first else variables))
-        self.bytes_sent += cut.inner_edges * size
+        if cut.inner_edges:
+            sent = coded.codes if coded and not coded.first else variables
+            self.bytes_sent += cut.inner_edges * wire_size(sum([x.nbytes // len(x) for x in sent.values()]))
         if not cut.borders:
             return {name: cut.inside.times(x) for name, x in variables.items()}
         compose = {
@@ -101,21 +102,18 @@ class Exchange:
 
     def _compose(self, border: Border, variables: Variables, coded: Coded | None, lane: Lane) -> Message:
         # A neighbour that may have missed a difference gets the replicas whole.
-        differences = coded is not None and lane.in_step.issuperset(variables)
-        sent = coded.codes if coded and differences else variables
+        codes = coded.codes if coded and lane.in_step.issuperset(variables) else None
         lane.in_step.update(variables)
-        self.bytes_sent += border.edges * wire_size(_row_bytes(sent))
         # A device sends the same bytes to every neighbour.
-        key = id(border.ours), differences
+        key = id(border.ours), bool(codes)
         if key not in self._payloads:
-            for name, x in variables.items():
-                if not _is_finite(border.select(x)):
-                    raise DivergedError(
-                        f"training diverged at iteration {self._k}: {name} is not finite (NaN)"
-                    )
-            self._payloads[key] = b"".join([border.select(x).numpy(force=True).data for x in sent.values()])
-        kind = Kind.DIFFERENCES if differences else Kind.VALUES
-        return Message(kind, self._k, self._turn, self._payloads[key])
+            values = _side_by_side(border, variables)
+            if not _is_finite(values):
+                raise DivergedError(f"training diverged at iteration {self._k}: the state is not finite (NaN)")
+            self._payloads[key] = (_side_by_side(border, codes) if codes else values).numpy(force=True).data.cast("B")
+        payload = self._payloads[key]
+        self.bytes_sent += border.edges * wire_size(len(payload) // border.rows)
+        return Message(Kind.DIFFERENCES if codes else Kind.VALUES, self._k, self._turn, payload)
 
     def _read(
         self, peer: int, message: Message, border: Border, variables: Variables, coded: Coded | None
@@ -124,32 +122,31 @@ class Exchange:
         differences = message.kind == Kind.DIFFERENCES
         known = coded is not None and all((peer, name) in self._replicas for name in variables)
         like = coded.codes if coded and differences else variables
-        if len(message.payload) != border.theirs * _row_bytes(like) or (differences and not known):
+        widths, first = [x.shape[1] for x in like.values()], next(iter(like.values()))
+        if len(message.payload) != border.theirs * sum(widths) * first.itemsize or (differences and not known):
             self._network.reject(peer, "it sent tensors of the wrong shape")
             return None
-        theirs, offset = {}, 0
-        for name, x in like.items():
-            rows = torch.frombuffer(
-                message.payload, dtype=x.dtype, count=border.theirs * x.shape[1], offset=offset
-            )
-            theirs[name], offset = rows.view(border.theirs, -1).to(x.device), offset + rows.nbytes
-            if coded:
+        values = torch.frombuffer(message.payload, dtype=first.dtype).to(first.device)
+        theirs = dict(zip(like, values.view(border.theirs, -1).split_with_sizes(widths, 1), strict=True))
+        if coded:
+            for name, rows in theirs.items():
                 if differences:
-                    coded.codecs[name].add(theirs[name], self._replicas[peer, name])
+                    coded.codecs[name].add(rows, self._replicas[peer, name])
                 else:
-                    self._replicas[peer, name] = theirs[name].clone()
-                theirs[name] = self._replicas[peer, name]
-            if not _is_finite(theirs[name]):
-                self._network.reject(peer, "it sent numbers that are not finite")
-                return None
+                    self._replicas[peer, name] = rows.clone()
+            theirs = {name: self._replicas[peer, name] for name in theirs}
+        if not all(map(_is_finite, theirs.values() if coded else [values])):
+            self._network.reject(peer, "it sent numbers that are not finite")
+            return None
         return theirs
 
 
-def _row_bytes(variables: Variables) -> int:
-    return sum([x.nbytes // x.shape[0] for x in variables.values()])
+def _side_by_side(border: Border, variables: Variables) -> Tensor:
+    """A row for each agent whose values cross the border."""
+    return torch.cat([border.select(x) for x in variables.values()], 1)
 
 
 def _is_finite(x: Tensor) -> bool:
     """By the squared norm, which is one pass, and which overflows only for values that no run survives."""
-    values = x.view(-1)
+    values = x.view(-1) if x.dim() > 1 else x
     return math.isfinite(values.dot(values).item())

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
-_DENSE_UP_TO = 8
-"""A dense product wins while it does at most this many times the arithmetic."""
+_SUM = 0
+_DENSE_UP_TO, _ON_LONG_ROWS, _LONG = 8, 2, 2048
+"""A dense product wins while it does at most so many times the arithmetic."""
 
 
 class Product:
@@ -23,7 +23,8 @@ class Product:
     ) -> None:
         self._scalar = float(weights.sum()) if shape == (1, 1) else None
         self._dense = None
-        if shape[0] * shape[1] <= _DENSE_UP_TO * len(weights):
+        waste = _ON_LONG_ROWS if like.is_cpu and like.shape[-1] > _LONG else _DENSE_UP_TO
+        if shape[0] * shape[1] <= waste * len(weights):
             dense = np.zeros(shape)
             np.add.at(dense, (rows, columns), weights)
             self._dense = torch.from_numpy(dense).to(like)
@@ -34,11 +35,9 @@ class Product:
             self._starts = torch.from_numpy(np.searchsorted(rows[order], np.arange(shape[0]))).to(like.device)
 
     def times(self, x: Tensor) -> Tensor:
-        if self._scalar is not None:
-            return x * self._scalar
-        if self._dense is not None:
-            return torch.mm(self._dense, x)
-        return embedding_bag(self._columns, x, self._starts, mode="sum", per_sample_weights=self._weights)
+        if self._dense is None:
+            return torch.embedding_bag(x, self._columns, self._starts, False, _SUM, False, self._weights)[0]
+        return torch.mm(self._dense, x) if self._scalar is None else x * self._dense
 
     def add_to(self, out: Tensor, x: Tensor, scale: float = 1.0) -> None:
         if self._scalar is not None:

@@ -1,5 +1,6 @@
 """A model as a function of one flat vector of its trainable parameters."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,11 @@ class FlatModel:
             for key, tensor in table.items()
             if id(tensor) in number
         ]
+
+    def twin(self) -> "FlatModel":
+        """One that another thread can call meanwhile. The two share their tensors."""
+        shared = (self.start, *self.model.parameters(), *self.model.buffers())
+        return copy.deepcopy(self, {id(tensor): tensor for tensor in shared})
 
     def split(self, x: Tensor) -> list[Tensor]:
         """Views of x[..., d], one for each parameter."""

@@ -4,9 +4,10 @@ The paths are plain autograd for one agent, vmap for several, and a tape of eith
 the model and the shapes alone, never on a timing, so that a resumed run does the same arithmetic.
 """
 
+import copy
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ CACHE_BYTES = 2**22
 GPU_BYTES = 2**30
 TAPE_BYTES = 2**25
 """Past this, the arithmetic dwarfs what a tape saves."""
+THREAD_BYTES = 2**17
+"""An agent with fewer activations than this spends its time in Python or in copying, which threads don't share."""
 
 
 class Batch(NamedTuple):
@@ -43,6 +46,10 @@ class Batch(NamedTuple):
         x, inputs, targets, *buffers = map(function, self.tensors())
         return Batch(x, inputs, targets, buffers)
 
+    def split(self, agents: int) -> Iterator["Batch"]:
+        for x, inputs, targets, *buffers in zip(*(part.split(agents) for part in self.tensors()), strict=True):
+            yield Batch(x, inputs, targets, buffers)
+
 
 Path = Callable[[Tensor, Batch], Tensor]
 """Writes the gradients into its first argument, updates the buffers, and returns the sum of the losses."""
@@ -56,7 +63,7 @@ class Oracle:
         self.traits = traits
         self.rows = max(2**24 // traits.row_bytes, 512 if traits.changing else 64)
         """The most rows to give the model at a time."""
-        self._flat, self._loss, self._sample = flat, loss, sample
+        self._flat, self._loss, self._sample, self._fast = flat, loss, sample, fast
         self._paths: dict[tuple[int, int], Path] = {}
         self._transparent = fast and traits.pure and self._vmaps()
         small = 4 * self.footprint(1) <= (CACHE_BYTES if flat.start.is_cpu else GPU_BYTES)
@@ -69,11 +76,22 @@ class Oracle:
         if width == agents and not seeds:
             return self.path(width, rows, replay)(out, batch)
         total, seeded = out.new_zeros(()), torch_seeded if self.traits.pure else all_seeded
-        parts = zip(*(tensor.split(width) for tensor in (out, *batch.tensors())), strict=True)
-        for number, (part, x, inputs, targets, *buffers) in enumerate(parts):
+        for number, (part, own) in enumerate(zip(out.split(width), batch.split(width), strict=True)):
             with seeded(seeds[number], out.device) if seeds else nullcontext():
-                total += self.path(len(part), rows, replay)(part, Batch(x, inputs, targets, buffers))
+                total += self.path(len(part), rows, replay)(part, own)
         return total
+
+    def suits_threads(self, agents: int, rows: int) -> bool:
+        """Whether agents go one at a time, with more to compute than to copy, and with no shared generator."""
+        alone = self._flat.start.is_cpu and self._width(agents, rows) == 1
+        heavy = rows * self.traits.row_bytes >= THREAD_BYTES
+        return self._fast and alone and heavy and self.traits.pure and not self.traits.random
+
+    def twin(self) -> "Oracle":
+        """One that another thread can call meanwhile."""
+        twin = copy.copy(self)
+        twin._flat, twin._paths = self._flat.twin(), {}
+        return twin
 
     def prepare(self, agents: int, rows: int) -> None:
         """Makes now the tape that the first iteration would."""
@@ -100,19 +118,23 @@ class Oracle:
         return self._paths[width, rows]
 
     def _autograd(self, out: Tensor, batch: Batch) -> Tensor:
-        flat, alone = self._flat, len(out) == 1
-        x, inputs, targets, buffers = batch.map(lambda tensor: tensor[0]) if alone else batch
-        leaves = [view.detach().requires_grad_() for view in flat.split(x)]
+        loss, gradients = self._differentiate(batch)
+        torch.cat(gradients, 1, out=out)
+        return loss
+
+    def _differentiate(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """The sum of the losses, and each parameter's gradients, a row for each agent."""
+        flat, agents = self._flat, len(batch.x)
+        x, inputs, targets, buffers = batch.map(lambda tensor: tensor[0]) if agents == 1 else batch
+        leaves = [view.requires_grad_() for view in flat.split(x.detach())]
         inputs = inputs.clone() if self.traits.overwrites else inputs
         with torch.enable_grad():
-            if alone:
+            if agents == 1:
                 loss = self._loss(flat(leaves, buffers, inputs), targets)
             else:
                 loss = self._loss.total(torch.vmap(flat)(leaves, buffers, inputs), targets)
         gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
-        for view, gradient in zip(flat.split(out[0] if alone else out), gradients, strict=True):
-            view.copy_(gradient.to_dense() if gradient.is_sparse else gradient)
-        return loss.detach()
+        return loss.detach(), [gradient.to_dense().reshape(agents, -1) for gradient in gradients]
 
     def _vmaps(self) -> bool:
         """Whether vmap can run the model and the loss. If so, neither reads a tensor's values in Python."""
@@ -146,7 +168,7 @@ class Oracle:
     def _taped(self, width: int, rows: int, rewrite: tape.Rewrite | None) -> Path | None:
         """A tape, if one can be made and it agrees with plain autograd at another point on other rows."""
         fixed = self._trial(width, rows, 1)
-        gradients, losses, tensors = torch.empty_like(fixed.x), list[Tensor](), fixed.tensors()
+        tensors = fixed.tensors()
 
         def path(out: Tensor, batch: Batch) -> Tensor:
             for kept, given in zip(tensors, batch.tensors(), strict=True):
@@ -154,14 +176,12 @@ class Oracle:
             replay()
             for kept, given in zip(fixed.buffers, batch.buffers, strict=True):
                 given.copy_(kept)
-            out.copy_(gradients)
-            return losses[0]
+            torch.cat(gradients, 1, out=out)
+            return loss
 
         try:
             with torch_seeded(0, fixed.x.device):
-                replay = tape.record(
-                    lambda: losses.append(self._autograd(gradients, fixed)), tensors, rewrite
-                )
+                replay, (loss, gradients) = tape.record(lambda: self._differentiate(fixed), tensors, rewrite)
             return path if self._agrees(path, self._trial(width, rows, 2)) else None
         except Exception:
             return None

@@ -8,12 +8,13 @@ are still there. It needs no compiler, and takes about as long to make as three 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+T = TypeVar("T")
 Operator = Any
 Rewrite = Callable[..., Any]
 """Given (operator, *arguments), the same result by other operators; or None to leave it be."""
@@ -67,11 +68,14 @@ class _Recorder(TorchDispatchMode):
 
 
 def record(
-    function: Callable[[], None], inputs: Sequence[Tensor], rewrite: Rewrite | None
-) -> Callable[[], None]:
-    """What redoes `function` on the present contents of `inputs`. Raises if its work depends on them."""
+    function: Callable[[], T], inputs: Sequence[Tensor], rewrite: Rewrite | None
+) -> tuple[Callable[[], None], T]:
+    """What redoes `function` on the present contents of `inputs`, and its result, which that rewrites.
+
+    Raises if the work that it does depends on those contents.
+    """
     with _Recorder(rewrite) as recorder:
-        function()
+        result = function()
     rewritten = _memory([call.written() for call in recorder.calls])
     varying, steps = _memory(inputs) | rewritten, []
     for call in recorder.calls:
@@ -89,7 +93,7 @@ def record(
         for step in steps:
             step()
 
-    return _as_graph(replay, inputs[0].device) if inputs[0].is_cuda else replay
+    return _as_graph(replay, inputs[0].device) if inputs[0].is_cuda else replay, result
 
 
 def _as_graph(replay: Callable[[], None], device: torch.device) -> Callable[[], None]:

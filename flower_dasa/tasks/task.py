@@ -14,6 +14,7 @@ from flower_dasa.config import Settings
 from flower_dasa.config.section import BatchSize
 from flower_dasa.errors import DasaError, InputError, RunError
 from flower_dasa.tasks import losses, models
+from flower_dasa.tasks.crew import Crew
 from flower_dasa.tasks.data import Data
 from flower_dasa.tasks.flat import FlatModel
 from flower_dasa.tasks.given import Given
@@ -89,14 +90,18 @@ class Task:
         self._row_bytes = inputs[0].nbytes + targets[0].nbytes
         self._shards: list[Piece] = []
         self._loss_sum, self._loss_count, self._recent_loss = like.new_zeros(()), 0, math.nan
+        self._batch_rows = max(data.sizes) if self._batch_size == "full" else self._batch_size
+        threads = torch.get_num_threads()
+        shared = min(count, threads) > 1 and self._oracle.suits_threads(count, min(self._batch_rows, self.rows))
+        self._workers = Crew(self._oracle, count, threads) if shared else self._oracle
         if self._batch_size != "full" and self._batch_size <= self.rows:
-            self._oracle.prepare(count, self._batch_size)
+            self._workers.prepare(count, self._batch_size)
 
     @property
     def light(self) -> bool:
-        """Whether an iteration is so little work that sharing it among threads would slow it."""
-        rows = max(self.data.sizes) if self._batch_size == "full" else self._batch_size
-        return len(self.data.agents) * self._oracle.footprint(rows) <= LIGHT_BYTES
+        """Whether the caller's part of an iteration is so little that sharing it among threads would slow it."""
+        each = self.x0.nbytes if isinstance(self._workers, Crew) else self._oracle.footprint(self._batch_rows)
+        return len(self.data.agents) * each <= LIGHT_BYTES
 
     def gradient(self, x: Tensor, k: int, size: BatchSize | None = None) -> Tensor:
         """Each agent's gradient at its row of `x`, on its batch for iteration k."""
@@ -153,7 +158,7 @@ class Task:
                 rows.pin_memory().to(x.device, non_blocking=True) for rows in (inputs, targets)
             )
         out = torch.empty_like(total) if number else total
-        loss = self._oracle(out, Batch(x, inputs, targets, buffers), seeds, replay)
+        loss = self._workers(out, Batch(x, inputs, targets, buffers), seeds, replay)
         if first:
             self._loss_sum.add_(loss, alpha=share)
         if number:

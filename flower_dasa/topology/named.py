@@ -71,7 +71,7 @@ def random_regular(n: int, seed: int, degree: int) -> list[Edges]:
 
     def draw(bits: int) -> Any:
         # networkx pairs agents at random and starts again at a dead end, which a dense graph rarely avoids.
-        if 2 * degree > n - 1:
+        if 4 * degree > 3 * n:
             return networkx.complement(networkx.random_regular_graph(n - 1 - degree, n, bits))
         return networkx.random_regular_graph(degree, n, bits)
 

@@ -1,6 +1,7 @@
 """Every path of the oracle, against plain autograd on a copy of the model for each agent."""
 
 import copy
+import threading
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from flower_dasa import config, randomness, tally
 from flower_dasa.errors import InputError
-from flower_dasa.tasks import data
+from flower_dasa.tasks import data, oracle
 from flower_dasa.tasks.given import Given
 from flower_dasa.tasks.task import Task
 from tests.models import zoo
@@ -126,3 +127,13 @@ def test_batch_norm_at_one_row_is_explained():
     task, points = task_for(zoo.pooled(torch.nn.BatchNorm1d(6), width=6), x, y, 2)
     with pytest.raises(InputError, match="batch-size"):
         task.gradient(points, 0)
+
+
+@pytest.mark.parametrize(("name", "rows"), [("lenet", 64), ("lstm", 64), ("batch-norm", 64)])
+def test_agents_shared_among_threads(name, rows, monkeypatch):
+    monkeypatch.setattr(oracle, "CACHE_BYTES", 0)
+    monkeypatch.setattr(oracle, "THREAD_BYTES", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    task = check(name, 5, rows)
+    assert any(thread.name.startswith("gradient") for thread in threading.enumerate())
+    assert task.evaluations == 3 * 5 * rows

@@ -84,7 +84,7 @@ def test_an_exception_in_the_model_is_named(engine):
                 raise KeyError("no such sensor")
             return super().forward(x)
 
-    with pytest.raises(RunError, match="the model or its loss failed.*: KeyError: 'no such sensor'"):
+    with pytest.raises(RunError, match=r"the model or its loss failed.*: KeyError: 'no such sensor'"):
         flower_dasa.train(Failing(5, 1), LASSO.data(), settings=LASSO.keys(500), engine=engine)
     assert not psutil.Process().children()
 
