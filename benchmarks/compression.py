@@ -1,6 +1,6 @@
 """What `compression = "auto"` saves on a network interface, and what it costs in accuracy.
 
-python -m benchmarks.compression DATA [bytes] [accuracy]      (`bytes` needs root and iproute2)
+python -m benchmarks.compression DATA bytes|accuracy [METHOD]...      (`bytes` needs root and iproute2)
 """
 
 import itertools
@@ -49,17 +49,17 @@ def on_an_interface(data: str, method: str) -> tuple[float, float]:
     return tuple((long - short) / 1000 for short, long in zip(*totals, strict=True))
 
 
-def count_bytes(data: str) -> None:
+def count_bytes(data: str, methods: list[str]) -> None:
     print("| Method | float32 | On the interface | Fewer by | `bytes_sent` |\n|---|---|---|---|---|")
-    for method, variables in METHODS.items():
-        (counted, reported), raw = on_an_interface(data, method), 2 * variables * 4 * WEIGHTS
+    for method in methods:
+        (counted, reported), raw = on_an_interface(data, method), 2 * METHODS[method] * 4 * WEIGHTS
         cells = f"{raw:,} | {counted:,.0f} | {raw / counted:.1f}× | {reported:,.0f}"
         print(f"| {method} | {cells} |", flush=True)
 
 
-def compare_accuracy(data: str) -> None:
+def compare_accuracy(data: str, methods: list[str]) -> None:
     print("| Method | Data | Uncompressed | `auto` | Points |\n|---|---|---|---|---|")
-    for method, name, partition in itertools.product(METHODS, ("mnist", "fashion-mnist"), ("iid", "sorted")):
+    for method, name, partition in itertools.product(methods, ("mnist", "fashion-mnist"), ("iid", "sorted")):
         table = {"train": name, "partition": partition}
         plain, coded = (
             flower_dasa.train(data=table, settings=keys(data, method, compression)).summary["test_accuracy"]
@@ -72,5 +72,6 @@ def compare_accuracy(data: str) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ("bytes", "accuracy"):
-        {"bytes": count_bytes, "accuracy": compare_accuracy}[part](sys.argv[1])
+    {"bytes": count_bytes, "accuracy": compare_accuracy}[sys.argv[2]](
+        sys.argv[1], sys.argv[3:] or list(METHODS)
+    )

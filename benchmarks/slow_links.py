@@ -1,16 +1,16 @@
-"""Races Decent-DP to 98% on MNIST with LeNet, on 4 hosts whose links are shaped to 10 Mbit/s.
+"""Races Decent-DP to 97% on MNIST with LeNet, on 4 hosts whose links are shaped to 10 Mbit/s.
 
 python -m benchmarks.slow_links DATA          (needs root and iproute2)
-python -m benchmarks.slow_links DATA --tune   (finds the ENTRIES, in simulation, on held-out training rows)
+python -m benchmarks.slow_links DATA --tune   (tunes the ENTRIES from where they stand, in simulation)
 """
 
 import argparse
-import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch import nn
 
 import flower_dasa
+from benchmarks.claims.lab import best_step
 from benchmarks.devices import Devices
 from benchmarks.namespaces import INTERFACE, Host, hosts
 from benchmarks.speed import decent
@@ -27,7 +28,7 @@ from flower_dasa.errors import DivergedError
 from flower_dasa.tasks.architectures import LeNet
 from flower_dasa.tasks.data.built_in import BUILT_IN
 
-HOSTS, TARGET = 4, 0.98
+HOSTS, TARGET = 4, 0.97
 SHAPING = ["tbf", "rate", "10mbit", "burst", "16kb", "latency", "400ms"]
 DECENT = "Decent-DP"
 
@@ -36,17 +37,18 @@ class Entry(NamedTuple):
     contender: str
     """DECENT, or the compression of Prox-DASA."""
     batch: int
-    iterations: int = 0
-    step: float = 0.0
+    iterations: int
+    step: float
     """How far x moves for a steady gradient of 1, at the start of the cosine."""
-    alpha: float = 0.0
+    alpha: float
     """Prox-DASA's α, or 1 − momentum."""
 
 
 ENTRIES = [
-    *(Entry(DECENT, batch) for batch in (128, 256, 512)),
-    *(Entry("auto", batch) for batch in (16, 32)),
-    Entry("ternary", 64),
+    Entry(DECENT, 128, 50, 1.6, 0.1),
+    Entry(DECENT, 256, 50, 1.6, 0.1),
+    Entry("auto", 16, 400, 0.4, 0.1),
+    Entry("auto", 32, 200, 0.8, 0.1),
 ]
 
 
@@ -85,23 +87,25 @@ def keys(entry: Entry, data: Path) -> dict:
 
 
 def tune(entry: Entry, data: Path) -> Entry:
-    """The fewest iterations, of lengths √2 apart, in which some step and α of one grid reach the target."""
+    """The fewest iterations, of lengths √2 apart, that reach the target at their best step and α."""
+    rows = BUILT_IN["mnist"](config.parse({"data.root": data}))[0]
+    train, held_out = ((rows.x[part], rows.y[part]) for part in (slice(20_000), slice(-5_000, None)))
 
-    def validate(tried: Entry) -> float:
+    def errors(step: float, alpha: float) -> float:
+        tried = keys(entry._replace(step=step, alpha=alpha), data)
         try:
-            outcome = flower_dasa.train(settings=keys(tried, data), data={"holdout": 1 / 6})
+            return 1 - flower_dasa.train(data=train, test=held_out, settings=tried).summary["test_accuracy"]
         except DivergedError:
-            return 0.0
-        return outcome.summary["test_accuracy"]
+            return 1.0
 
-    for power in itertools.count():
-        iterations = round(16_000 * 2 ** (power / 2) / entry.batch)
-        grid = itertools.product((0.4, 0.8, 1.6, 3.2), (0.1, 0.3))
-        tried = [entry._replace(iterations=iterations, step=step, alpha=alpha) for step, alpha in grid]
-        accuracy, best = max((validate(each), each) for each in tried)
-        print(f"{best}: {accuracy:.2%}", flush=True)
-        if accuracy >= TARGET:
-            return best
+    while True:
+        steps = {alpha: best_step(partial(errors, alpha=alpha), entry.step, 2) for alpha in (0.1, 0.3)}
+        alpha, (step, error) = min(steps.items(), key=lambda pair: pair[1][1])
+        entry = entry._replace(step=step, alpha=alpha)
+        print(f"{entry}: {1 - error:.2%}", flush=True)
+        if 1 - error >= TARGET:
+            return entry
+        entry = entry._replace(iterations=round(entry.iterations * 2**0.5))
 
 
 def ours(entry: Entry, data: Path, network: list[Host]) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,8 @@ def train(
 ) -> Outcome:
     """Trains, and returns the exported `state_dict` with the summary and metrics.
 
+    By default the weights expect standardized inputs. `Outcome.predict` takes raw ones.
+
     Args:
         model: A module, which is left as it is, or a function of (input_shape, outputs).
         data: An (x, y) pair or a `Dataset` to partition, or a list with one, or a stream, for each agent.
@@ -60,4 +63,4 @@ def train(
         raise InputError("resume needs the output folder of the run: pass `out`")
     job = Job(chosen, Given(model, loss, data, test), folder, resume, want_model=True)
     with engines.stop_on_signal() as stop:
-        return run(job, watch or ignore, stop)
+        return replace(run(job, watch or ignore, stop), model=model)

@@ -21,6 +21,8 @@ def find(key: str, name: str, built_in: Mapping[str, Any], folder: Path) -> Any:
         choices = ", ".join([*built_in, "module:name"])
         raise InputError(f"{key}: {name!r} is unknown.{hint} The choices are {choices}.")
     module, _, attribute = name.partition(":")
+    if module.endswith(".py"):
+        raise InputError(f"{key}: name the module without .py, as in {module[:-3]}:{attribute}")
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:

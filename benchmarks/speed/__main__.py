@@ -11,12 +11,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from benchmarks.devices import Devices
-from benchmarks.speed import decent, fedavg, grpc_floor, memory, ours, plain
+from benchmarks.speed import decent, deployment, fedavg, grpc_floor, memory, ours, plain
 from benchmarks.speed.cases import CASES, LENET_1, LENET_32, MLP
 from tests.gossip.nodes import free_addresses
 
@@ -97,11 +96,28 @@ def scale(_: int) -> None:
 
 
 def device(_: int) -> None:
-    bare, samples = memory.peak("import torch")[1], memory.device(30_000)
-    header("Peak MB", "Over a bare `import torch`")
-    for name, k in (("at iteration 5,000", 5_000), ("at 29,000", 29_000)):
-        row(name, int(next(megabytes for reached, megabytes in samples if reached >= k) - bare))
+    _memory(LENET_1, "lenet", 20_000)
+
+
+def million(_: int) -> None:
+    _memory(MLP, "linear", 1_000_000)
+
+
+def _memory(case: str, model: str, iterations: int) -> None:
+    bare, samples = memory.peak("import torch")[1], memory.device(case, model, iterations)
+    header(f"Peak MB, `{model}`", "Over a bare `import torch`")
+    for k in (iterations * share // 100 for share in (15, 55, 95)):
+        row(f"at iteration {k:,}", int(next(peak for reached, peak in samples if reached >= k) - bare))
     row("after the export", int(samples[-1][1] - bare))
+
+
+def deployed(_: int) -> None:
+    iterations = round(300 / deployment.serverless(3000)[1]["seconds_per_iteration"])
+    header(f"{iterations:,} iterations", "Seconds in all", "In training", "Outside it")
+    for name, run in (("`node`", deployment.serverless), ("`flwr run`", deployment.under_flower)):
+        seconds, summary = run(iterations)
+        training = iterations * summary["seconds_per_iteration"]
+        row(name, f"{seconds:.0f}", f"{training:.0f}", f"{seconds - training:.1f}")
 
 
 class Lazy(Dataset):
@@ -125,8 +141,7 @@ def evaluating() -> tuple[float, float]:
 
 def under_tls() -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(Path(folder, "data.npz"), **dict(zip("xy", CASES[MLP].data(), strict=True)))
-        keys = ours.settings(MLP, 2, 2000) | {"data.train": "data.npz"}
+        keys = ours.settings(MLP, 2, 2000) | {"data.train": CASES[MLP].save(Path(folder))}
         with Devices(Path(folder), keys, free_addresses(2)) as devices:
             devices.start(0, 1)
             summary = devices.finish()
@@ -171,7 +186,8 @@ def cuda(repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (mlp, lenet, flower, scale, device, untuned, cuda)}
+    every = (mlp, lenet, flower, deployed, scale, device, million, untuned, cuda)
+    sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
     parser.add_argument("--repeats", type=int, default=3)

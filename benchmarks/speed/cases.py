@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,6 +36,11 @@ class Case:
         torch.manual_seed(0)
         y = torch.arange(rows) % self.classes
         return torch.randn(rows, *self.shape) + torch.randn(self.classes, *self.shape)[y], y
+
+    def save(self, folder: Path) -> str:
+        """The path of a new file of data."""
+        np.savez(folder / "data.npz", **dict(zip("xy", self.data(1024), strict=True)))
+        return str(folder / "data.npz")
 
 
 CASES = {

@@ -7,10 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.devices import Devices
-from benchmarks.speed.cases import CASES, LENET_1, MLP
+from benchmarks.speed.cases import CASES, MLP
 from tests.gossip.nodes import free_addresses
 
 PEAK = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -28,18 +26,16 @@ def simulation(agents: int, iterations: int) -> tuple[dict, float]:
     return json.loads(printed[-1]), megabytes
 
 
-def device(iterations: int) -> list[tuple[int, float]]:
-    """(iteration, peak resident megabytes so far) of one of two LeNet devices, sampled to its end."""
+def device(case: str, model: str, iterations: int) -> list[tuple[int, float]]:
+    """(iteration, peak resident megabytes so far) of one of two devices, sampled to its end."""
     samples = []
     with tempfile.TemporaryDirectory() as folder:
-        x, y = CASES[LENET_1].data(1024)
-        np.savez(Path(folder, "data.npz"), x=x, y=y)
-        keys = {"iterations": iterations, "model.name": "lenet", "data.train": "data.npz"}
+        keys = {"iterations": iterations, "model.name": model, "data.train": CASES[case].save(Path(folder))}
         with Devices(Path(folder), keys, free_addresses(2)) as devices:
             devices.start(0, 1)
             process = devices.processes[0]
             while len(status := Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")) > 1:
                 samples.append((devices.iteration(0), int(status[1].split()[0]) / 1e3))
-                time.sleep(0.2)
+                time.sleep(0.5)
             devices.finish()
     return samples

@@ -73,7 +73,7 @@ class Display:
         if not self._console.is_terminal and (done == total or time.monotonic() > self._logged + LOG_EVERY):
             self._logged = time.monotonic()
             left = timedelta(seconds=round(self._bar.tasks[0].time_remaining or 0))
-            self._console.print(f"iteration {done}/{total}, loss {loss}, {left} left")
+            self._console.print(f"iteration {done}/{total}, loss {loss}" + f", {left} left" * bool(left))
 
 
 def describe_plan(plan: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """`flower-dasa run` and `flower-dasa node`."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -53,8 +54,13 @@ def node_command(
 def _train(engine: engines.Engine, job: Job, overwrite: bool) -> None:
     assert job.out
     output.prepare(job.out, job.resume, overwrite)
-    with engines.stop_on_signal() as stop, Display() as display:
-        outcome = engine(job, display, stop)
+    try:
+        with engines.stop_on_signal() as stop, Display() as display:
+            outcome = engine(job, display, stop)
+    except InputError:
+        with suppress(OSError):
+            job.out.rmdir()  # only if it is empty
+        raise
     show_summary(outcome.summary, job.out)
 
 

@@ -103,9 +103,8 @@ def _explain(error: ValidationError) -> str:
             # A union reports one problem for each of its members, a level below the key.
             key = ".".join(parts[:2]) if ".".join(parts[:2]) in known else ".".join(parts[:1]) or "settings"
             text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            problems.setdefault(key, []).append(
-                "should be a table" if problem["type"] == "model_type" else text
-            )
+            table = "should be a table" + f", with keys such as {key}.name" * (f"{key}.name" in known)
+            problems.setdefault(key, []).append(table if problem["type"] == "model_type" else text)
             if problem["type"] != "value_error":
                 given[key] = f", not {problem['input']!r:.80}"
     return "\n".join(f"{key}: {', or '.join(texts)}{given.get(key, '')}" for key, texts in problems.items())

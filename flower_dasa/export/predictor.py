@@ -1,5 +1,6 @@
 """Predictions from raw rows, by the model in an output folder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -53,7 +54,16 @@ def load(folder: Path | str, model: models.Recipe | None = None) -> Predictor:
     is given here too, and is left as it is.
     """
     folder = expanded(folder)
+    folder = folder.parent if folder.name in (MODEL, SPARSE) and folder.is_file() else folder
     saved = _read(folder / INFERENCE)
+    dense = (folder / MODEL).exists() or not (folder / SPARSE).exists()
+    weights = models.read_weights(folder / MODEL) if dense else load_sparse(folder / SPARSE)
+    return assemble(saved, weights, model, folder)
+
+
+def assemble(
+    saved: Inference, weights: Mapping[str, Tensor], model: models.Recipe | None, folder: Path
+) -> Predictor:
     schema = Schema.from_json(saved.data)
     settings = Settings(seed=saved.seed, dtype=schema.dtype)
     if model is None:
@@ -63,8 +73,6 @@ def load(folder: Path | str, model: models.Recipe | None = None) -> Predictor:
         home = saved.folder if saved.folder and not beside else str(folder)
         settings = settings.model_copy(update={"model": saved.model, "folder": home})
     built = models.build(settings, schema, model)
-    dense = (folder / MODEL).exists() or not (folder / SPARSE).exists()
-    weights = models.read_weights(folder / MODEL) if dense else load_sparse(folder / SPARSE)
     models.load_weights(built, weights, str(folder))
     return Predictor(built.eval(), schema)
 

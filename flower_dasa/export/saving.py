@@ -40,6 +40,13 @@ def check(settings: Settings) -> None:
         raise InputError("onnx = true needs an extra: pip install 'flower-dasa[onnx]'")
 
 
+def inference(task: Task, settings: Settings) -> bytes:
+    model = settings.model if task.named else None
+    home = str(settings.home) if model and ":" in model.name else None
+    saved = Inference(data=task.data.schema.to_json(), model=model, seed=settings.seed, folder=home)
+    return saved.model_dump_json(by_alias=True).encode()
+
+
 def save(
     folder: Path,
     task: Task,
@@ -50,10 +57,7 @@ def save(
     torch.save(state_dict, saved := io.BytesIO())
     files.write(folder / MODEL, saved.getvalue())
     files.write(folder / SPARSE, compact.pack(state_dict))
-    model = settings.model if task.named else None
-    home = str(settings.home) if model and ":" in model.name else None
-    inference = Inference(data=task.data.schema.to_json(), model=model, seed=settings.seed, folder=home)
-    files.write(folder / INFERENCE, inference.model_dump_json(by_alias=True).encode())
+    files.write(folder / INFERENCE, inference(task, settings))
     if settings.onnx:
         try:
             graph = _to_onnx(task, state_dict)

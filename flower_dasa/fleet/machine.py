@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flower_dasa import config
 from flower_dasa.config import Settings
+from flower_dasa.config.loading import read_toml
 from flower_dasa.engines import node
 from flower_dasa.errors import InputError
 from flower_dasa.fleet import manifest
@@ -20,6 +21,10 @@ class Machine:
 
     @classmethod
     def load(cls, run_file: Path | None, overrides: list[str], agent: int | None = None) -> "Machine":
+        if run_file and "devices" in read_toml(run_file):
+            raise InputError(
+                f"{run_file} is a fleet file: give bundles/operator/run.toml, which `fleet` writes"
+            )
         settings = config.load(run_file, overrides)
         if agent is not None and not 0 <= agent < settings.network.size:
             raise InputError(f"--agent must be from 0 to {settings.network.size - 1}, not {agent}")

@@ -59,7 +59,8 @@ def ask(address: str, agent: int, credentials: tls.Credentials | None) -> Answer
         answer = Answer.model_validate_json(said)
     except NeighbourError as error:
         why = "".join(filter(str.isprintable, str(error)))[:300]
-        return f"{address}: connection refused" if "Connection refused" in why else why
+        plain = {"Connection refused": "connection refused", "Method not found": "it is starting"}
+        return next((f"{address}: {text}" for sign, text in plain.items() if sign in why), why)
     except ValidationError:
         return f"{address}: its answer is not one that this release knows"
     return answer if answer.agent == agent else f"{address} is agent {answer.agent}, not agent {agent}"

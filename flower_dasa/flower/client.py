@@ -153,7 +153,7 @@ class GossipClientApp(ClientApp):
             if self._data is not None and "standardize" not in settings.data.model_fields_set:
                 # The arrays go back to the app's own code, which knows nothing of our scaling.
                 settings = config.override(settings, {"data.standardize": False})
-            asked = order.model_dump(include={"resume", "until", "want_model", "revise", "reset"})
+            asked = order.model_dump(include={"resume", "until", "conclude", "want_model", "revise", "reset"})
             outcome = _run(Job(settings, given, out, began=began, **asked), seat, watch, stop)
         return Message(_answer(outcome, reporter), reply_to=message)
 

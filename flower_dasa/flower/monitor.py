@@ -135,6 +135,10 @@ class Once:
             if not isinstance(iteration, int) or iteration <= self._latest.get(event.kind, -1):
                 return
             self._latest[event.kind] = iteration
+        elif event.kind == "plan":
+            if event.details == self._latest.get("plan"):
+                return
+            self._latest["plan"] = event.details
         elif event in self._seen:
             return
         else:

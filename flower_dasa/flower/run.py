@@ -37,7 +37,9 @@ class Run:
         self._until = 0
         self.iteration = 0
         self.summary: dict[str, Any] = {}
-        self.want_model = self.revise = False
+        self.want_model = self.revise = self.finished = False
+        self.concluding = False
+        """Whether the next orders are to export the model as it is."""
 
     def begin(self, initial: ArrayRecord, resume: bool, overwrite: bool, timeout: float) -> None:
         self._resume, self._overwrite, self._timeout = resume, overwrite, timeout
@@ -103,11 +105,12 @@ class Run:
                     "the arrays were emptied, or were changed before a resumed run's agents had sent theirs"
                 )
             self._base, self._held = _copy(arrays), _contents(arrays)
-        self._until = until
+        self._until = self.iteration if self.concluding else until
         order = Order(
             settings=settings.model_dump(by_alias=True, exclude_unset=True),
             out=str(self._out),
-            until=until,
+            until=self._until,
+            conclude=self.concluding,
             resume=self._resume or later,
             overwrite=self._overwrite and not later,
             revise=self.revise,
@@ -146,12 +149,12 @@ class Run:
         if not self._until <= answer.iteration <= self._settings.iterations:
             raise RunError(f"the agents ended the round at iteration {answer.iteration}, not {self._until}")
         self.iteration, self.summary, self._began = answer.iteration, answer.summary, time.time()
-        finished = self.iteration == self._settings.iterations
+        self.finished = self.concluding or self.iteration == self._settings.iterations
         if protocol.ARRAYS in records:
             self._held = _contents(records[protocol.ARRAYS])
-        elif finished or self.want_model:
+        elif self.finished or self.want_model:
             raise RunError(f"node {report.metadata.src_node_id} did not send the model")
-        if finished:
+        if self.finished:
             results.save(self._out, records.get(protocol.FILES, ArrayRecord()))
         elif not self._roster.simulated:
             results.write_metrics(self._out, answer.metrics)

@@ -1,5 +1,6 @@
 """The strategy. It finds the nodes, tells them whom to gossip with, and collects the result."""
 
+import inspect
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -71,7 +72,13 @@ class GossipStrategy(Strategy):
 
     @classmethod
     def from_context(cls: type[S], context: Context, run_file: Path | None = None, **options: Any) -> S:
-        """The strategy that an app's run config describes, over the settings in `run_file`."""
+        """The strategy that an app's run config describes, over the settings in `run_file`.
+
+        By default that is the `run.toml` beside the calling module, if there is one. `options` go to the
+        constructor.
+        """
+        beside = Path(inspect.stack(0)[1].filename).with_name("run.toml")
+        run_file = run_file or (beside if beside.is_file() else None)
         settings, chosen = run_config.read(context.run_config, run_file)
         given = chosen.model_dump(exclude_unset=True)
         if "num_server_rounds" in given:
@@ -79,8 +86,12 @@ class GossipStrategy(Strategy):
         return cls(settings, **options | given)
 
     def round_settings(self, server_round: int, result: Result) -> Mapping[str, Any]:
-        """For subclasses: this round's changes to the settings, given the `result` so far."""
+        """For subclasses: this round's changes to the run's own settings, given the `result` so far."""
         return {}
+
+    def should_stop(self, server_round: int, result: Result) -> bool:
+        """For subclasses: whether to export the model after this round, and leave the rest untrained."""
+        return False
 
     def summary(self) -> None:
         LOGGER.info(
@@ -127,8 +138,8 @@ class GossipStrategy(Strategy):
             run.revise = any(map(self._overrides, ("round_settings", "configure_train")))
             run.want_model = bool(evaluate_fn or run.evaluators) or any(map(self._overrides, _SEE_ARRAYS))
             self._result = result
-            while run.iteration < self.settings.iterations:
-                server_round = self._round_of(run.iteration + 1)
+            while not run.finished:
+                server_round = self._round_of(run.iteration + (not run.concluding))
                 with run.round(self._monitor):
                     messages = self.configure_train(server_round, arrays, _copy(train_config), grid)
                     replies = run.exchange(list(messages))
@@ -146,6 +157,7 @@ class GossipStrategy(Strategy):
                 )
                 if evaluate_fn:
                     _note(result.evaluate_metrics_serverapp, server_round, evaluate_fn(server_round, arrays))
+                run.concluding = not run.finished and self.should_stop(server_round, result)
         finally:
             self._run = None
         if run.differs(arrays):
@@ -162,7 +174,7 @@ class GossipStrategy(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """An order for each block. If `arrays` are not the agents' own mean, every agent takes them up."""
-        changes = {**config, **self.round_settings(server_round, self._result)}
+        changes = {**config, **(self.round_settings(server_round, self._result) or {})}
         until = self.settings.iterations * server_round // self.num_rounds
         return self._running.orders(server_round, until, arrays, changes)
 

@@ -1,17 +1,24 @@
 """When enough of the network has come for a run to begin."""
 
+from collections.abc import Callable
+
 from flower_dasa.config.network import NetworkSettings
 from flower_dasa.errors import NeighbourError
 from flower_dasa.gossip.mesh import Mesh
+
+FIRST_REMINDER, REMINDERS = 20.0, 300.0
+"""Seconds until the user is told who is missing, and then between such notices."""
 
 
 class Quorum:
     """Met when every block has been heard of, or `network.timeout` after `needed` agents have."""
 
-    def __init__(self, mesh: Mesh, settings: NetworkSettings, needed: int, now: float) -> None:
-        self._mesh, self._needed = mesh, needed
+    def __init__(
+        self, mesh: Mesh, settings: NetworkSettings, needed: int, now: float, notify: Callable[[str], None]
+    ) -> None:
+        self._mesh, self._needed, self._notify = mesh, needed, notify
         self._patience = settings.patience
-        self._deadline = now + self._patience
+        self._deadline, self._remind_at = now + self._patience, now + FIRST_REMINDER
 
     def met(self, now: float) -> bool:
         mesh = self._mesh
@@ -30,14 +37,21 @@ class Quorum:
             return come == everyone - failed.keys() or now >= self._deadline
         if now >= self._deadline:
             raise NeighbourError(self._explain(sorted(everyone - come)))
+        if now >= self._remind_at:
+            self._remind_at = now + REMINDERS
+            self._notify(
+                f"waiting for {self._names(sorted(everyone - come))}, for {self._deadline - now:.0f} s more"
+            )
         return False
 
     def _agents(self, blocks: set[int]) -> int:
         return sum(len(self._mesh.blocks[block]) for block in blocks)
 
+    def _names(self, blocks: list[int]) -> str:
+        return ", ".join(map(self._mesh.name, blocks[:10])) + (" and more" if blocks[10:] else "")
+
     def _explain(self, missing: list[int]) -> str:
-        mesh = self._mesh
-        names = ", ".join(map(mesh.name, missing[:10])) + (" and more" if missing[10:] else "")
+        mesh, names = self._mesh, self._names(missing)
         troubles = "".join(f"\n  {mesh.name(peer)}: {trouble}" for peer, trouble in mesh.troubles.items())
         return (
             f"timed out after {self._patience:g} s waiting for peers: {names} never came. Start every agent, "

@@ -1,47 +1,22 @@
 """The rest of the network, as the training loop sees it: calls that block, and never for ever."""
 
-import statistics
 import threading
-import time
-from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from flower_dasa.config.network import NetworkSettings
 from flower_dasa.errors import DivergedError, NeighbourError, StoppedError
+from flower_dasa.gossip.driver import Driver
 from flower_dasa.gossip.frames import Message
 from flower_dasa.gossip.gathering import Quorum
 from flower_dasa.gossip.lanes import Lane
 from flower_dasa.gossip.link import CONTROL_LIMIT
 from flower_dasa.gossip.mesh import Mesh
+from flower_dasa.gossip.pacing import Pacer
 from flower_dasa.gossip.roster import digest
 from flower_dasa.tally import Reduce, Tally, has_nan
 
 T = TypeVar("T")
-
-
-class Driver(Protocol):
-    """Feeds a mesh with frames and time."""
-
-    def now(self) -> float:
-        """A monotonic clock."""
-
-    def until(self, step: Callable[[], T | None]) -> T:
-        """Calls `step`, with the mesh to itself, now and after every frame and tick, until it answers."""
-
-    def sleep(self, seconds: float) -> None: ...
-
-
-class Solitude:
-    """The `Driver` of a block that has no neighbours, and so never waits."""
-
-    now = staticmethod(time.monotonic)
-    sleep = staticmethod(time.sleep)
-
-    def until(self, step: Callable[[], T | None]) -> T:
-        result = step()
-        assert result is not None
-        return result
 
 
 class OvertakenError(Exception):
@@ -64,8 +39,7 @@ class Network:
         """The seconds spent in exchanges."""
         self._driver, self._settings = driver, settings
         self._recent: dict[int, list[int]] = {}
-        self._durations: deque[float] = deque(maxlen=101)
-        self._began = driver.now()
+        self._pacer = Pacer(driver)
         self._outnumbered = (-1, False)
 
     def do(self, action: Callable[[], T]) -> T:
@@ -99,9 +73,9 @@ class Network:
 
         return self._driver.until(guarded)
 
-    def gather(self, needed: int, mine: Tally) -> Tally:
+    def gather(self, needed: int, mine: Tally, notify: Callable[[str], None]) -> Tally:
         """Waits for `needed` agents, and merges what each brings. A latecomer gets what they got."""
-        quorum = Quorum(self.mesh, self._settings, needed, self.now())
+        quorum = Quorum(self.mesh, self._settings, needed, self.now(), notify)
         self._wait(lambda: quorum.met(self.now()) or None, "the other agents")
         self.do(lambda: self.mesh.roster.update(stage="started"))
         return self._settle("gather", mine)
@@ -215,19 +189,10 @@ class Network:
         if not self.mesh.links:
             return self.mesh.lanes.begin(k)
         if self.tolerant:
-            self._pace()
+            if self._outnumbered[0] != self.mesh.roster.changes:
+                self._outnumbered = self.do(lambda: (self.mesh.roster.changes, not self._in_majority()))
+            self._pacer.end_iteration(self._outnumbered[1])
         return self._driver.until(lambda: self._begin(k))
-
-    def _pace(self) -> None:
-        """Holds a cut-off minority to half its earlier speed, or it would race ahead and drag the rest."""
-        took = self.now() - self._began
-        if self._outnumbered[0] != self.mesh.roster.changes:
-            self._outnumbered = self.do(lambda: (self.mesh.roster.changes, not self._in_majority()))
-        if not self._outnumbered[1]:
-            self._durations.append(took)
-        elif len(self._durations) >= 20:  # or the median could be the very wait that ended in the cut
-            self._driver.sleep(max(0.0, 2 * statistics.median(self._durations) - took))
-        self._began = self.now()
 
     def _in_majority(self) -> bool:
         return 2 * len(self.mesh.roster.view("up").members) > len(self.maybe_alive())

@@ -177,6 +177,7 @@ class Wire:
         ours = {"the wire protocol": VERSION, **self._terms}
         theirs = {"the wire protocol": hello.version, **hello.terms}
         if problem := differences(ours, theirs, f"on {mesh.name(mesh.me)}", f"on {mesh.name(hello.sender)}"):
+            problem += ". Give every device the same run file, or a bundle from the same `flower-dasa fleet`."
             with self._lock:
                 if hello.sender in mesh.links and not mesh.links[hello.sender].session:
                     mesh.left(hello.sender, problem)

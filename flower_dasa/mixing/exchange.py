@@ -109,8 +109,12 @@ class Exchange:
         if key not in self._payloads:
             values = _side_by_side(border, variables)
             if not _is_finite(values):
-                raise DivergedError(f"training diverged at iteration {self._k}: the state is not finite (NaN)")
-            self._payloads[key] = (_side_by_side(border, codes) if codes else values).numpy(force=True).data.cast("B")
+                raise DivergedError(
+                    f"training diverged at iteration {self._k}: the state is not finite (NaN)"
+                )
+            self._payloads[key] = (
+                (_side_by_side(border, codes) if codes else values).numpy(force=True).data.cast("B")
+            )
         payload = self._payloads[key]
         self.bytes_sent += border.edges * wire_size(len(payload) // border.rows)
         return Message(Kind.DIFFERENCES if codes else Kind.VALUES, self._k, self._turn, payload)
@@ -123,7 +127,9 @@ class Exchange:
         known = coded is not None and all((peer, name) in self._replicas for name in variables)
         like = coded.codes if coded and differences else variables
         widths, first = [x.shape[1] for x in like.values()], next(iter(like.values()))
-        if len(message.payload) != border.theirs * sum(widths) * first.itemsize or (differences and not known):
+        if len(message.payload) != border.theirs * sum(widths) * first.itemsize or (
+            differences and not known
+        ):
             self._network.reject(peer, "it sent tensors of the wrong shape")
             return None
         values = torch.frombuffer(message.payload, dtype=first.dtype).to(first.device)

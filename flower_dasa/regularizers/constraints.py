@@ -45,3 +45,13 @@ class Ball(Constraint):
 
     def project(self, x: Tensor) -> Tensor:
         return x.mul_((self.radius / x.norm(dim=-1, keepdim=True)).clamp_(max=1))
+
+
+class KeepZeros(Constraint):
+    """x_j = 0 wherever x⁰_j = 0. It trains a sparse model on, with no penalty on the weights that remain."""
+
+    def __init__(self, start: Tensor) -> None:
+        self.free = (start != 0).to(start)
+
+    def project(self, x: Tensor) -> Tensor:
+        return x.mul_(self.free)

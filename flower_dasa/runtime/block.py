@@ -39,7 +39,7 @@ class Block:
         self._transform = transforms.build(settings, self.agents, on_device=network.tolerant)
         self.task = Task(settings, job.given, data.load(settings, job.given, self.agents, agree, extent))
         self._compare_models(agree, job.given.initial is None)
-        self.regularizer = regularizers.build(settings, self.task.shapes)
+        self.regularizer = regularizers.build(settings, self.task.shapes, self.task.x0)
         self.prox = self.regularizer.prox
         if not isinstance(self.prox(self.task.x0[None].clone(), 1.0), Tensor):
             raise InputError(f"regularizer.name: the prox of {settings.regularizer.name!r} returns no tensor")

@@ -8,6 +8,7 @@ import torch
 
 from flower_dasa.errors import DivergedError, SplitError
 from flower_dasa.export import details, measures, saving
+from flower_dasa.export.names import INFERENCE
 from flower_dasa.export.sparsify import sparsify
 from flower_dasa.runtime import output
 from flower_dasa.runtime.block import Block
@@ -64,6 +65,7 @@ def finish(block: Block, history: History, reporter: Reporter, k: int) -> Outcom
         "version": output.VERSION,
         "status": "split" if cut_off else "finished",
         **plan(block),
+        "iterations": k,
         **after.measures,
         "initial_objective": initial,
         "consensus_error": line["consensus_error"],
@@ -90,7 +92,8 @@ def finish(block: Block, history: History, reporter: Reporter, k: int) -> Outcom
             f"saved here is that of agents {list(mean.agents)} alone; run --resume on all of them once they "
             "are connected."
         )
-    return Outcome(k, True, state_dict, summary, history.metrics, _contents(reporter.out))
+    contents = _contents(reporter.out) or {INFERENCE: saving.inference(task, block.settings)}
+    return Outcome(k, True, state_dict, summary, history.metrics, contents)
 
 
 def _cut_off(block: Block, reduce: Reduce) -> list[int]:

@@ -2,16 +2,20 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from flower_dasa.config import Settings
+from flower_dasa.export.names import INFERENCE
 from flower_dasa.tasks.given import Given
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from flower_dasa.export.predictor import Predictor
     from flower_dasa.gossip.server import Listener
+    from flower_dasa.tasks.models import Recipe
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Job:
     resume: bool = False
     until: int | None = None
     """Stop with a checkpoint at this iteration, as a Flower round does."""
+    conclude: bool = False
+    """At `until`, export the model and end the run."""
     want_model: bool = False
     """Return the agents' mean at `until`."""
     revise: bool = False
@@ -60,4 +66,17 @@ class Outcome:
     summary: dict[str, Any]
     metrics: list[dict[str, Any]] = field(repr=False)
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
-    """The output folder's files, checkpoints aside."""
+    """The output folder's files, checkpoints aside. With no folder, only what inference needs."""
+    model: "Recipe | None" = field(default=None, repr=False)
+    """The model that the caller gave, if any."""
+
+    def predict(self, rows: Any) -> Any:
+        """The exported model's classes or targets for raw rows, which are scaled as in training."""
+        return self.predictor.predict(rows)
+
+    @cached_property
+    def predictor(self) -> "Predictor":
+        from flower_dasa.export import predictor, saving
+
+        saved = saving.Inference.model_validate_json(self.files[INFERENCE])
+        return predictor.assemble(saved, self.state_dict or {}, self.model, Path(saved.folder or "."))

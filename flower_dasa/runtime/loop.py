@@ -85,7 +85,11 @@ class Loop:
             if network.tolerant:
                 network.pause(min(STOP_PAUSE, network.mesh.timeout))
             if network.stop.is_set() or not network.tolerant:
-                how = "continue with --resume" if self._store else "with no output folder, nothing was saved"
+                how = (
+                    "to continue, repeat the command with --resume"
+                    if self._store
+                    else "with no output folder, nothing was saved"
+                )
                 raise StoppedError(f"stopped at iteration {k}: {how}")
 
     def _save(self, k: int) -> None:

@@ -11,8 +11,9 @@ import torch
 from flower_dasa import algorithms, plugins, topology
 from flower_dasa.errors import DasaError, DivergedError, NeighbourError, RunError, SplitError, StoppedError
 from flower_dasa.export import saving
+from flower_dasa.gossip.driver import Driver, Solitude
 from flower_dasa.gossip.mesh import Mesh
-from flower_dasa.gossip.network import Driver, Network, Solitude
+from flower_dasa.gossip.network import Network
 from flower_dasa.mixing.cut import neighbours
 from flower_dasa.runtime import finish, record, terms
 from flower_dasa.runtime.block import Block
@@ -83,7 +84,7 @@ def _train(job: Job, graph: Topology, network: Network, reporter: Reporter) -> O
     if job.resume and job.out and (earlier := finish.finished_earlier(job.out)):
         reporter.notify(f"{job.out} is already finished")
         return earlier
-    start = Start(job, saved, network)
+    start = Start(job, saved, network, reporter.notify)
     block = Block(job, graph, network, start.agree, saved.newest["extent"] if saved.newest else None)
     k, members, checkpoint, behind = start.origin()
     remembered = checkpoint or (saved.newest if behind else None)
@@ -95,6 +96,8 @@ def _train(job: Job, graph: Topology, network: Network, reporter: Reporter) -> O
         k, shared = network.catch_up()
         record.adopt(block, shared)
         reporter.notify(f"caught up with the network at iteration {k}")
+    elif checkpoint and job.until is None:
+        reporter.notify(f"resuming at iteration {k}")
     if job.reset:
         block.reset()
     history.metrics = [line for line in history.metrics if line["iteration"] < k]
@@ -105,7 +108,7 @@ def _train(job: Job, graph: Topology, network: Network, reporter: Reporter) -> O
         with _threads(job.settings.threads or (1 if block.task.light else None)):
             k = Loop(block, history, saved.store, reporter).run(k)
         reporter.progress(block, history, k)
-        if k < job.settings.iterations:
+        if k < job.settings.iterations and not job.conclude:
             return finish.interrupt(job, block, history, k)
         return finish.finish(block, history, reporter, k)
     except DivergedError as error:

@@ -34,7 +34,10 @@ class Saved:
             if job.revise:
                 now, then = terms.unrevisable(now), terms.unrevisable(then)
             if problem := differences(now, then, "now", "in the checkpoint"):
-                raise InputError(f"cannot resume {job.out}: {problem}")
+                raise InputError(
+                    f"cannot resume {job.out}: {problem}. Give the settings that it began with; or, to train "
+                    "on from a finished model, start a new run with model.weights."
+                )
             if self.newest["agents"] != agents:
                 raise InputError(
                     f"cannot resume {job.out}: it was run with {len(self.newest['agents'])} agent(s) in this "
@@ -54,8 +57,8 @@ class Origin(NamedTuple):
 class Start:
     """Waits for the network only when set-up first needs it, so that a local mistake is reported at once."""
 
-    def __init__(self, job: Job, saved: Saved, network: Network) -> None:
-        self._job, self._saved, self._network = job, saved, network
+    def __init__(self, job: Job, saved: Saved, network: Network, notify: Callable[[str], None]) -> None:
+        self._job, self._saved, self._network, self._notify = job, saved, network, notify
         self._origin: Origin | None = None
 
     def agree(self, name: str, contribute: Callable[[], Tally], /) -> Tally:
@@ -71,9 +74,8 @@ class Start:
         everyone = sum(map(len, mesh.blocks))
         needed = self._job.settings.network.min_agents or (saved.newest or {}).get("present") or everyone
         brought = {"incarnation": {mesh.incarnation}, "checkpoints": set(saved.sound)}
-        gathered = network.gather(
-            min(needed, everyone) if network.tolerant else everyone, {str(mesh.me): brought}
-        )
+        needed = min(needed, everyone) if network.tolerant else everyone
+        gathered = network.gather(needed, {str(mesh.me): brought}, self._notify)
         held = [entry["checkpoints"] for entry in gathered.values()]
         iteration = _most_held(held) if network.tolerant else _held_by_all(held)
         if saved.store and saved.damaged and not iteration:

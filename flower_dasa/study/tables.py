@@ -40,7 +40,7 @@ MEASURES = {
     "bytes_sent": Measure("sent per agent", lambda value: decimal(round(value)), with_spread=False),
     "seconds_per_iteration": Measure("ms per iteration", lambda value: f"{value * 1e3:.3g}", False),
 }
-BRIEF = ("objective", "test_accuracy", "test_rmse", "density", "gradient_evaluations", "bytes_sent")
+BRIEF = ("gamma", "objective", "test_accuracy", "test_rmse", "density", "gradient_evaluations", "bytes_sent")
 CSV_KEYS = (*MEASURES, "peak_consensus_error", "iterations", "rho", "rounds")
 NOTHING = "–"
 

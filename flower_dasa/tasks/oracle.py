@@ -28,7 +28,7 @@ GPU_BYTES = 2**30
 TAPE_BYTES = 2**25
 """Past this, the arithmetic dwarfs what a tape saves."""
 THREAD_BYTES = 2**17
-"""An agent with fewer activations than this spends its time in Python or in copying, which threads don't share."""
+"""With fewer activations than this, an agent's time goes in Python or in copying, and threads don't help."""
 
 
 class Batch(NamedTuple):
@@ -47,7 +47,9 @@ class Batch(NamedTuple):
         return Batch(x, inputs, targets, buffers)
 
     def split(self, agents: int) -> Iterator["Batch"]:
-        for x, inputs, targets, *buffers in zip(*(part.split(agents) for part in self.tensors()), strict=True):
+        for x, inputs, targets, *buffers in zip(
+            *(part.split(agents) for part in self.tensors()), strict=True
+        ):
             yield Batch(x, inputs, targets, buffers)
 
 
@@ -82,7 +84,7 @@ class Oracle:
         return total
 
     def suits_threads(self, agents: int, rows: int) -> bool:
-        """Whether agents go one at a time, with more to compute than to copy, and with no shared generator."""
+        """Whether agents go one at a time, with much to compute, and draw from no shared generator."""
         alone = self._flat.start.is_cpu and self._width(agents, rows) == 1
         heavy = rows * self.traits.row_bytes >= THREAD_BYTES
         return self._fast and alone and heavy and self.traits.pure and not self.traits.random

@@ -92,14 +92,16 @@ class Task:
         self._loss_sum, self._loss_count, self._recent_loss = like.new_zeros(()), 0, math.nan
         self._batch_rows = max(data.sizes) if self._batch_size == "full" else self._batch_size
         threads = torch.get_num_threads()
-        shared = min(count, threads) > 1 and self._oracle.suits_threads(count, min(self._batch_rows, self.rows))
+        shared = min(count, threads) > 1 and self._oracle.suits_threads(
+            count, min(self._batch_rows, self.rows)
+        )
         self._workers = Crew(self._oracle, count, threads) if shared else self._oracle
         if self._batch_size != "full" and self._batch_size <= self.rows:
             self._workers.prepare(count, self._batch_size)
 
     @property
     def light(self) -> bool:
-        """Whether the caller's part of an iteration is so little that sharing it among threads would slow it."""
+        """Whether the caller's own part of an iteration is so small that more threads would slow it."""
         each = self.x0.nbytes if isinstance(self._workers, Crew) else self._oracle.footprint(self._batch_rows)
         return len(self.data.agents) * each <= LIGHT_BYTES
 

@@ -1,5 +1,7 @@
 """A user's graphs: edge lists, mixing matrices and networkx graphs, from settings, files or code."""
 
+import re
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from flower_dasa.errors import InputError
 from flower_dasa.topology.graph import Edges, Indices, limit_edges, metropolis
 
 MAX_FILE_BYTES = 64 * 2**20
+FORMS = "an edge list (two agents' numbers a line, with no weights) or a square matrix"
 TOLERANCE = 1e-6
 """Wide enough for a matrix made in float32. W is made exactly symmetric and stochastic afterwards."""
 
@@ -17,15 +20,19 @@ Table = NDArray[np.float64]
 
 
 def read(path: Path) -> Table:
-    """Rows of numbers, with spaces or commas between them."""
+    """An edge list or W. A header is passed over, and an adjacency matrix becomes its edges."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-        return np.loadtxt(path.read_text(encoding="utf-8-sig").replace(",", " ").splitlines(), ndmin=2)
+        # networkx ends each edge with its attributes, "{}".
+        lines = re.sub(r"[,;]|\{\}", " ", path.read_text(encoding="utf-8-sig")).splitlines()
+        table = np.loadtxt(
+            list(dropwhile(re.compile(r"\s*([^\W\d]|[\"#]|$)").match, lines)) or lines, ndmin=2
+        )
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"network.topology: cannot read {path} as an edge list or a matrix: {error}"
-        ) from error
+        raise InputError(f"network.topology: cannot read {path} as {FORMS}: {error}") from error
+    adjacency = len(table) > 2 and np.array_equal(table, table.T) and np.isin(table, (0, 1)).all()
+    return np.argwhere(np.triu(table, 1)).astype(np.float64) if adjacency else table
 
 
 def tables(graphs: Any, key: str) -> list[Table]:
@@ -64,8 +71,9 @@ def weigh(table: Table, n: int, live: Indices, key: str) -> Edges:
 
 def check_matrix(w: Table, n: int, key: str) -> None:
     if w.shape != (n, n):
+        other = f". A graph is {FORMS}" * (len(w) != w.shape[1])
         raise InputError(
-            f"{key}: W is {len(w)}×{w.shape[1]}, but network.agents is {n}, so it should be {n}×{n}"
+            f"{key}: W is {len(w)}×{w.shape[1]}, but network.agents is {n}, so it should be {n}×{n}{other}"
         )
     for i, j in np.argwhere(w < -TOLERANCE)[:1]:
         raise InputError(f"{key}: W must be non-negative, but W[{i}][{j}] = {w[i, j]:g}")

@@ -23,7 +23,7 @@ GAMMA = 0.1
 def judge(train, test=None, keys=None, model=None, agents=None, reduce=alone):
     settings, given = config.parse(KEYS, keys or {}), Given(model=model, train=train, test=test)
     task = Task(settings, given, load(settings, given, agents or range(settings.network.size), reduce))
-    return Judge(task, regularizers.build(settings, task.shapes), GAMMA, reduce)
+    return Judge(task, regularizers.build(settings, task.shapes, task.x0), GAMMA, reduce)
 
 
 def point(judge, *parts, agents=4):

@@ -1,7 +1,9 @@
 """The strategy's behaviour as a Flower strategy, with nodes that are threads."""
 
 import json
+import runpy
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -116,6 +118,28 @@ def test_a_subclass_chooses_each_rounds_graph_and_settings(make_grid):
     assert [metrics[number]["rho"] for number in (1, 2, 3)] == pytest.approx([2 / 3, 0, 2 / 3], abs=1e-9)
     assert [metrics[number]["gamma"] for number in (1, 2, 3)] == [0.2, 0.1, 0.2]
     assert metrics[2]["consensus_error"] < 1e-25 < metrics[1]["consensus_error"]
+
+
+def test_a_subclass_stops_early_with_an_exported_model(make_grid, tmp_path):
+    class Impatient(GossipStrategy):
+        def should_stop(self, server_round, result):
+            return server_round == 2
+
+    constant = {"algorithm.schedule": "constant"}
+    result = Impatient(SETTINGS | constant, out=tmp_path / "out").start(make_grid(), num_rounds=3)
+    shorter = local(**constant, iterations=20)
+    assert_same(result.arrays.to_torch_state_dict(), shorter)
+    assert_same(torch.load(tmp_path / "out/model.pt", weights_only=True), shorter)
+    assert list(result.train_metrics_clientapp) == [1, 2]
+    assert json.loads((tmp_path / "out/summary.json").read_text())["iterations"] == 20
+
+
+def test_the_run_file_beside_the_server_app_is_read(tmp_path):
+    (tmp_path / "run.toml").write_text("iterations = 7\nseed = 1")
+    (tmp_path / "server_app.py").write_text("strategy = GossipStrategy.from_context(context)")
+    given = {"GossipStrategy": GossipStrategy, "context": SimpleNamespace(run_config={"seed": 2})}
+    settings = runpy.run_path(tmp_path / "server_app.py", given)["strategy"].settings
+    assert (settings.iterations, settings.seed) == (7, 2)
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"iterations": 31}, {"learning-rate": 0.1}])

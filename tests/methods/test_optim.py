@@ -80,3 +80,9 @@ def test_groups_schedulers_and_frozen_weights():
 def test_a_bad_argument_is_named(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         PAGE(LASSO.model().parameters(), **{"lr": 0.1, "large_batch": 4} | wrong)
+
+
+def test_a_closure_that_leaves_no_gradient_is_refused():
+    model = nn.Linear(2, 1)
+    with pytest.raises(RuntimeError, match="backward"):
+        PAGE(model.parameters(), lr=0.1, large_batch=4).step(lambda: model(torch.ones(2)).sum())

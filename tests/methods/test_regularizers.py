@@ -43,12 +43,14 @@ CASES = {
         {"radius": 2.0, "exempt": ["bias"]},
         inside(lambda x: sum(x[WEIGHTS] ** 2) <= 4 + 1e-12),
     ),
+    "keep-zeros": ({}, inside(lambda x: not x[::3].any())),
+    "keep-zeros exempt": ({"exempt": ["conv"]}, inside(lambda x: not x[15::3].any())),
     "none": ({}, lambda x: 0.0),
 }
 
 
 def build(**table):
-    return regularizers.build(config.parse({"regularizer": table}), SHAPES)
+    return regularizers.build(config.parse({"regularizer": table}), SHAPES, torch.arange(21.0).double() % 3)
 
 
 @pytest.mark.parametrize("step", [0.1, 2.0])
@@ -97,3 +99,17 @@ def test_a_model_that_starts_outside_its_constraint_ends_inside(method):
 def test_a_mistake_is_named(table, message):
     with pytest.raises(InputError, match=message):
         build(**table)
+
+
+def test_a_polish_ends_at_least_squares_on_the_columns_that_the_lasso_kept(tmp_path):
+    x = torch.randn(200, 6, generator=torch.Generator().manual_seed(0)).double()
+    y = 2 * x[:, :1] - x[:, 1:2] + 0.1 * x[:, 2:].prod(1, keepdim=True)
+    keys = {"iterations": 400, "batch-size": "full", "dtype": "float64", "data.standardize": False}
+    keys |= {"network": {"agents": 2}, "regularizer.strength": 0.5}
+    model = torch.nn.Linear(6, 1, bias=False)
+    train(model, (x, y), settings=keys, out=tmp_path)
+    keys |= {"model.weights": tmp_path / "model.pt", "regularizer.name": "keep-zeros"}
+    expected = np.r_[np.linalg.lstsq(x[:, :2], y[:, 0], rcond=None)[0], np.zeros(4)]
+    polished = naive.flat(train(model, (x, y), settings=keys).state_dict)
+    assert polished == pytest.approx(expected, abs=1e-5)
+    assert not polished[2:].any()

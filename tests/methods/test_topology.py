@@ -161,3 +161,18 @@ for name in ("ring", "auto", "robust"):
 sys.exit(bool({"scipy", "networkx"} & sys.modules.keys()))
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 1 {}\n1 2 {}\n",
+        "source,target\n0,1\n1,2\n",
+        '\nMy graph\n"a";"b"\n0;1\n\n1;2',
+        "0 1 0\n1 0 1\n0 1 0",
+    ],
+)
+def test_a_graph_file_as_people_save_it(text, tmp_path):
+    (tmp_path / "graph.txt").write_text(text)
+    (edges,) = build(topology=str(tmp_path / "graph.txt"), agents=3).period
+    assert np.allclose(matrix(3, edges), np.array([[2, 1, 0], [1, 1, 1], [0, 1, 2]]) / 3)

@@ -5,8 +5,9 @@ from numpy.polynomial.chebyshev import Chebyshev
 
 from flower_dasa import config, mixing, topology
 from flower_dasa.errors import InputError
+from flower_dasa.gossip.driver import Solitude
 from flower_dasa.gossip.mesh import Mesh
-from flower_dasa.gossip.network import Network, Solitude
+from flower_dasa.gossip.network import Network
 from flower_dasa.mixing.codecs import choose
 from flower_dasa.mixing.exchange import Exchange
 

@@ -40,3 +40,20 @@ def test_a_run_starts_from_saved_weights(tmp_path):
     first = flower_dasa.train(iterations=200, out=tmp_path, export="average")
     second = flower_dasa.train(iterations=200, model={"weights": str(tmp_path / "model.pt")})
     assert second.summary["initial_objective"] == pytest.approx(first.summary["objective"], rel=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["local", "processes"])
+def test_an_outcome_predicts_from_raw_rows(engine):
+    x = 20 + 5 * torch.randn(400, 3, generator=torch.Generator().manual_seed(0))
+    y = (x[:, 0] > 20).long()
+    outcome = flower_dasa.train(
+        torch.nn.Linear(3, 2), (x, y), iterations=300, engine=engine, network={"agents": 2}
+    )
+    assert (outcome.predict(x) == y.numpy()).mean() == pytest.approx(outcome.summary["train_accuracy"])
+    assert outcome.summary["train_accuracy"] > 0.9
+
+
+def test_a_model_may_take_no_arguments():
+    _, x, y = zoo.example("mlp")
+    outcome = flower_dasa.train(lambda: torch.nn.Linear(6, zoo.CLASSES), (x, y), iterations=50)
+    assert outcome.summary["parameters"] == 7 * zoo.CLASSES

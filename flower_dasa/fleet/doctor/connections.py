@@ -66,7 +66,8 @@ def _peer(machine: Machine, agent: int, credentials: tls.Credentials | None) -> 
     try:
         socket.create_connection(addresses.split(address), status.TIMEOUT).close()
     except ConnectionRefusedError:
-        return Finding("note", name, f"{address} is up, but not in a run", "If it should be, read its log.")
+        text = f"its host answers, but nothing listens at {address}"
+        return Finding("note", name, text, "If it should be in a run, check the port and read its log.")
     except OSError as error:
         return _unreachable(name, address, error)
     answer = status.ask(address, agent, credentials)

@@ -48,7 +48,7 @@ class Targets(BaseModel):
             raise InputError(
                 f"{rows.where(row)}: the class {as_label(rows.y[row].item())!r} is not one that the agents "
                 f"agreed on from their training rows ({listed(self.classes)}). Correct it, or list every "
-                "class in data.classes."
+                "class in data.classes. With data.holdout, which takes the last rows, shuffle a sorted file."
             )
         return codes
 

@@ -65,7 +65,7 @@ class Choice:
 def matrix(table: Table, columns: Sequence[Column]) -> Array:
     x = np.empty((len(table), len(columns)))
     for position, column in enumerate(columns):
-        name = table.need(column.name, "which is one of the agreed inputs (see data.columns and data.ignore)")
+        name = table.need(column.name, "an input that some agent's file has (see data.columns, data.ignore)")
         if column.categories is None:
             x[:, position] = table.numbers(name, NOT_NUMBERS)
         else:
