@@ -53,7 +53,7 @@ def test_every_key_is_documented():
     assert [key for key in keys(config.Settings()) if not re.search(rf"[`.]{key}[` ]", manual)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/simulating.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/simulating.md", "docs/export.md"])
 def test_commands(page, monkeypatch):
     """Cut short, and with one seed."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
@@ -61,8 +61,9 @@ def test_commands(page, monkeypatch):
         "run": ["--set", "iterations=40"],
         "compare": ["--set", "iterations=40", "--seeds", "1"],
         "report": [],
+        "init": [],
     }
-    commands = [shlex.split(line) for line in lines if line.startswith("flower-dasa ")]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("flower-dasa ")]
     assert commands
     for words in commands:
         monkeypatch.setattr(sys, "argv", words + shorter[words[1]])
@@ -72,7 +73,7 @@ def test_commands(page, monkeypatch):
 
 def test_the_readme_keeps_the_two_columns_that_matter():
     exec(*blocks("README.md", "python"), names := {})
-    assert names["model"].weight.any(0).tolist() == [True] * 2 + [False] * 18
+    assert names["outcome"].state_dict["weight"].any(0).tolist() == [True] * 2 + [False] * 18
 
 
 def test_simulating_from_python():

@@ -62,9 +62,7 @@ def write(plan: Plan, out: Path, app: Mapping[str, str]) -> list[str]:
 
 def _remove_stale(out: Path, earlier: manifest.Manifest, now: manifest.Manifest) -> None:
     """Only files that this command wrote, since runs and Flower keep theirs in the same folders."""
-    # Even if the manifest lists no files, a departed device's public key must not be registered again.
-    public = [str(path.relative_to(out)) for path in out.glob(f"{OPERATOR}/nodes/*.pub")]
-    for name in {*(earlier.written or public)} - {*now.written}:
+    for name in {*earlier.written} - {*now.written}:
         path = out / name
         inside = path.parent.resolve().is_relative_to(out.resolve())
         if inside and path.is_file() and name.partition("/")[2] not in KEPT:

@@ -69,7 +69,7 @@ class Order(Model):
     out: str
     """The strategy's output folder. Simulated blocks share it; devices name their own after it."""
     until: int
-    conclude: bool = False
+    conclude: bool
     """End the run there, though it has iterations left."""
     resume: bool
     overwrite: bool
@@ -100,7 +100,7 @@ M = TypeVar("M", bound=Model)
 
 
 def record(model: Model) -> ConfigRecord:
-    return ConfigRecord({"version": VERSION, "json": model.model_dump_json(exclude_defaults=True)})
+    return ConfigRecord({"version": VERSION, "json": model.model_dump_json()})
 
 
 def content(model: Model) -> RecordDict:

@@ -101,7 +101,7 @@ class Block:
 
     def step(self, k: int) -> None:
         self.exchange.begin(k, vars(self.state))
-        returned: object = self.algorithm.step(self.state, k, self)  # type: ignore[func-returns-value]
+        returned: object = self.algorithm.step(self.state, k, self)
         if not self._stepped:
             self._stepped = True
             self._check_state(returned)

@@ -11,7 +11,7 @@ from flower_dasa.gossip.network import Network
 from flower_dasa.mixing.codecs import choose
 from flower_dasa.mixing.exchange import Exchange
 
-CODECS = ["half", "8-bit", "4-bit", "ternary", "sparse"]
+CODECS = ["half", "8-bit", "4-bit", "ternary", "signs", "sparse"]
 
 
 def mixer_of(like, **keys):
@@ -80,7 +80,7 @@ def test_coding_the_remainder_again_and_again_recovers_any_difference(name, scal
     assert errors[-1] <= 1e-3 * x.norm()
 
 
-@pytest.mark.parametrize(("name", "fewer"), list(zip(CODECS, [1.9, 3.8, 7.5, 18, 50], strict=True)))
+@pytest.mark.parametrize(("name", "fewer"), list(zip(CODECS, [1.9, 3.8, 7.5, 18, 32, 50], strict=True)))
 def test_compressed_gossip_keeps_the_mean_and_agrees_on_fewer_bytes(name, fewer):
     x = start = torch.randn(6, 8000, generator=torch.Generator().manual_seed(0))
     mix, exchange = mixer_of(x, compression=name)
