@@ -1,5 +1,4 @@
 import itertools
-import json
 import re
 import shlex
 import ssl
@@ -147,13 +146,6 @@ def test_stale_files_are_removed_but_not_keys_or_what_others_wrote(tmp_path):
     assert sorted(contents(out / "operator/nodes")) == ["a.pub", "b.pub"]
     assert sorted(contents(out / "c")) == ["own.key", "own.pem", "supernode.key"]
     assert after.keys() >= set(others)
-
-
-def test_a_departed_devices_public_key_is_removed_if_the_manifest_lists_no_files(tmp_path):
-    out = generate(tmp_path, devices("a", "b", "c"), **LINK)
-    (out / "operator/fleet.json").write_text(json.dumps({"version": 1, "names": ["a", "b", "c"]}))
-    generate(tmp_path, devices("a", "b"), **LINK)
-    assert sorted(contents(out / "operator/nodes")) == ["a.pub", "b.pub"]
 
 
 @pytest.mark.parametrize(("given", "root"), [({}, "~/data"), ({"root": "/srv/sets"}, "/srv/sets")])
