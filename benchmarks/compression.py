@@ -1,6 +1,6 @@
-"""What `compression = "auto"` saves on a network interface, and what it costs in accuracy.
+"""What compression saves on a network interface, and what it costs in accuracy.
 
-python -m benchmarks.compression DATA bytes|accuracy [METHOD]...      (`bytes` needs root and iproute2)
+python -m benchmarks.compression DATA bytes|accuracy CODE [METHOD]...     (`bytes` needs root and iproute2)
 """
 
 import itertools
@@ -29,41 +29,41 @@ def keys(data: str, method: str, compression: str) -> dict:
     }
 
 
-def on_an_interface(data: str, method: str) -> tuple[float, float]:
+def on_an_interface(data: str, code: str, method: str) -> tuple[float, float]:
     """Bytes a device sends in an iteration, under TLS: by its interface, and by `bytes_sent`.
 
     Each is the difference between a long run and a short one, which leaves out set-up and the export.
     """
     totals = []
-    for iterations in (100, 1100):
+    for iterations in (50, 550):
         with tempfile.TemporaryDirectory() as folder, hosts(4) as network:
             addresses, prefixes = (
                 [f"{host.address}:7000" for host in network],
                 [host.prefix for host in network],
             )
-            chosen = keys(data, method, "auto") | {"iterations": iterations}
+            chosen = keys(data, method, code) | {"iterations": iterations}
             with Devices(Path(folder), chosen, addresses, prefixes) as devices:
                 devices.start(*devices.agents)
                 summary = devices.finish()
             totals.append((sum(host.traffic()[0] for host in network) / 4, summary["bytes_sent"]))
-    return tuple((long - short) / 1000 for short, long in zip(*totals, strict=True))
+    return tuple((long - short) / 500 for short, long in zip(*totals, strict=True))
 
 
-def count_bytes(data: str, methods: list[str]) -> None:
+def count_bytes(data: str, code: str, methods: list[str]) -> None:
     print("| Method | float32 | On the interface | Fewer by | `bytes_sent` |\n|---|---|---|---|---|")
     for method in methods:
-        (counted, reported), raw = on_an_interface(data, method), 2 * METHODS[method] * 4 * WEIGHTS
+        (counted, reported), raw = on_an_interface(data, code, method), 2 * METHODS[method] * 4 * WEIGHTS
         cells = f"{raw:,} | {counted:,.0f} | {raw / counted:.1f}× | {reported:,.0f}"
         print(f"| {method} | {cells} |", flush=True)
 
 
-def compare_accuracy(data: str, methods: list[str]) -> None:
-    print("| Method | Data | Uncompressed | `auto` | Points |\n|---|---|---|---|---|")
+def compare_accuracy(data: str, code: str, methods: list[str]) -> None:
+    print("| Method | Data | Uncompressed | Compressed | Points |\n|---|---|---|---|---|")
     for method, name, partition in itertools.product(methods, ("mnist", "fashion-mnist"), ("iid", "sorted")):
         table = {"train": name, "partition": partition}
         plain, coded = (
             flower_dasa.train(data=table, settings=keys(data, method, compression)).summary["test_accuracy"]
-            for compression in ("none", "auto")
+            for compression in ("none", code)
         )
         print(
             f"| {method} | {name}, {partition} | {plain:.2%} | {coded:.2%} | {100 * (coded - plain):+.2f} |",
@@ -72,6 +72,5 @@ def compare_accuracy(data: str, methods: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    {"bytes": count_bytes, "accuracy": compare_accuracy}[sys.argv[2]](
-        sys.argv[1], sys.argv[3:] or list(METHODS)
-    )
+    folder, part, code, *methods = sys.argv[1:]
+    {"bytes": count_bytes, "accuracy": compare_accuracy}[part](folder, code, methods or list(METHODS))

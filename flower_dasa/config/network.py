@@ -19,7 +19,7 @@ class NetworkSettings(Section):
     matrix: list[list[float]] | None = None
     rounds: Count | Literal["auto"] = 1
     acceleration: Literal["none", "chebyshev"] = "none"
-    compression: Literal["none", "auto", "half", "8-bit", "4-bit", "ternary", "signs", "sparse"] = "none"
+    compression: Literal["none", "auto", "half", "8-bit", "4-bit", "ternary", "sparse"] = "none"
     peers: list[str] = Field(default_factory=list)
     bind: str | None = None
     timeout: Positive = 30.0

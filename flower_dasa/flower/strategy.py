@@ -1,8 +1,8 @@
 """The strategy. It finds the nodes, tells them whom to gossip with, and collects the result."""
 
-import inspect
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,7 +77,7 @@ class GossipStrategy(Strategy):
         By default that is the `run.toml` beside the calling module, if there is one. `options` go to the
         constructor.
         """
-        beside = Path(inspect.stack(0)[1].filename).with_name("run.toml")
+        beside = Path(traceback.extract_stack(limit=2)[0].filename).with_name("run.toml")
         run_file = run_file or (beside if beside.is_file() else None)
         settings, chosen = run_config.read(context.run_config, run_file)
         given = chosen.model_dump(exclude_unset=True)

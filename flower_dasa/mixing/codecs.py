@@ -35,14 +35,6 @@ def _split(code: Tensor, scales: int) -> tuple[Tensor, Tensor]:
     return head.view(len(code), scales, 1).float(), code[:, 2 * scales :]
 
 
-def _add_blocks(code: Tensor, replica: Tensor, table: Tensor, block: int) -> None:
-    """Each byte stands for a row of `table`, times its block's scale."""
-    rows, d = replica.shape
-    scales, digits = _split(code, -(-d // block))
-    values = table.to(scales, non_blocking=True).index_select(0, digits.flatten().int())
-    replica.add_(values.view(rows, -1, block).mul_(scales).flatten(1)[:, :d])
-
-
 class Half(Codec):
     """bfloat16, which has float32's range: small differences don't vanish."""
 
@@ -74,33 +66,11 @@ class Levels(Codec):
         return _join(scales, digits.add_(self._top).view(len(blocks), -1, self._per_byte) @ places)
 
     def add(self, code: Tensor, replica: Tensor) -> None:
-        _add_blocks(code, replica, self._values, self._block)
-
-
-class Signs(Codec):
-    """Nine signs to a byte, times their block's mean size. Every value moves in every round, so none lags.
-
-    An even number of the nine are plus, so eight bits tell all. To make it so, the smallest may be flipped.
-    """
-
-    step = 1.0
-    _GROUP, _SHARING = 9, 64
-
-    def __init__(self) -> None:
-        self._places = torch.tensor([1.0, 2, 4, 8, 16, 32, 64, 128, 0])
-        bits = torch.arange(256.0)[:, None] // self._places[:8] % 2
-        self._values = 2 * torch.cat([bits, bits.sum(1, keepdim=True) % 2], 1) - 1
-
-    def encode(self, difference: Tensor) -> Tensor:
-        blocks = _blocks(difference.float(), self._GROUP * self._SHARING)
-        groups = blocks.view(len(blocks), -1, self._GROUP).mT.contiguous()
-        sizes, plus = groups.abs(), groups.gt_(0)
-        flipped = sizes.eq(sizes.amin(1, keepdim=True)) * plus.sum(1, keepdim=True).remainder_(2)
-        scales = blocks.abs_().mean(2, keepdim=True).bfloat16()
-        return _join(scales, self._places.to(plus, non_blocking=True) @ plus.sub_(flipped).abs_())
-
-    def add(self, code: Tensor, replica: Tensor) -> None:
-        _add_blocks(code, replica, self._values, self._GROUP * self._SHARING)
+        rows, d = replica.shape
+        scales, digits = _split(code, -(-d // self._block))
+        table = self._values.to(scales, non_blocking=True)
+        values = table.index_select(0, digits.flatten().int()).view(rows, -1, self._block)
+        replica.add_(values.mul_(scales).flatten(1)[:, :d])
 
 
 class Largest(Codec):
@@ -145,13 +115,15 @@ _CODECS: dict[str, Codec] = {
     "8-bit": Levels(255, 1, step=1.0),
     "4-bit": Levels(15, 2, step=1.0),
     "ternary": Levels(3, 5, step=0.5),
-    "signs": Signs(),
     "sparse": Largest(),
 }
 
 
 def choose(compression: str, tracker: bool) -> Codec:
-    """A tracker is mostly fresh noise, which coarse codes fall behind on; so `auto` gives it a fine one."""
+    """`auto` is the coarsest code that takes a full gossip step, without which skewed data costs accuracy.
+
+    A tracker is mostly fresh noise, which coarse codes fall behind on, so it gets a finer one.
+    """
     if compression == "auto":
-        return _CODECS["8-bit" if tracker else "signs"]
+        return _CODECS["8-bit" if tracker else "4-bit"]
     return _CODECS[compression]

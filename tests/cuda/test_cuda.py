@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 VARIANTS = [
     *({"algorithm.name": name} for name in algorithms.BUILT_IN),
-    *({"network.compression": code} for code in ("half", "4-bit", "signs", "sparse")),
+    *({"network.compression": code} for code in ("half", "4-bit", "sparse")),
     {"network": {"agents": 24, "topology": "path", "acceleration": "chebyshev", "rounds": 3}},
     {"regularizer": {"name": "group-lasso", "exempt": ["bias"]}},
     {"algorithm": {"clip": 1.0, "noise": 0.01}},

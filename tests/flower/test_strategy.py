@@ -138,7 +138,7 @@ def test_the_run_file_beside_the_server_app_is_read(tmp_path):
     (tmp_path / "run.toml").write_text("iterations = 7\nseed = 1")
     (tmp_path / "server_app.py").write_text("strategy = GossipStrategy.from_context(context)")
     given = {"GossipStrategy": GossipStrategy, "context": SimpleNamespace(run_config={"seed": 2})}
-    settings = runpy.run_path(tmp_path / "server_app.py", given)["strategy"].settings
+    settings = runpy.run_path(str(tmp_path / "server_app.py"), given)["strategy"].settings
     assert (settings.iterations, settings.seed) == (7, 2)
 
 

@@ -105,7 +105,7 @@ def test_a_polish_ends_at_least_squares_on_the_columns_that_the_lasso_kept(tmp_p
     x = torch.randn(200, 6, generator=torch.Generator().manual_seed(0)).double()
     y = 2 * x[:, :1] - x[:, 1:2] + 0.1 * x[:, 2:].prod(1, keepdim=True)
     keys = {"iterations": 400, "batch-size": "full", "dtype": "float64", "data.standardize": False}
-    keys |= {"network": {"agents": 2}, "regularizer.strength": 0.5}
+    keys |= {"network.agents": 2, "regularizer.strength": 0.5, "algorithm.schedule": "constant"}
     model = torch.nn.Linear(6, 1, bias=False)
     train(model, (x, y), settings=keys, out=tmp_path)
     keys |= {"model.weights": tmp_path / "model.pt", "regularizer.name": "keep-zeros"}
