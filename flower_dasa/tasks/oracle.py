@@ -114,7 +114,7 @@ class Oracle:
         if not (replay and self._transparent):
             return self._autograd
         if (width, rows) not in self._paths:
-            small = self.footprint(rows) <= (TAPE_BYTES if self._flat.start.is_cpu else GPU_BYTES)
+            small = self._flat.start.is_cpu and self.footprint(rows) <= TAPE_BYTES
             tapes = (self._taped(width, rows, rewrite) for rewrite in (Kernels(), None)) if small else ()
             self._paths[width, rows] = next(filter(None, tapes), self._autograd)
         return self._paths[width, rows]

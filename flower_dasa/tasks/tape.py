@@ -93,16 +93,7 @@ def record(
         for step in steps:
             step()
 
-    return _as_graph(replay, inputs[0].device) if inputs[0].is_cuda else replay, result
-
-
-def _as_graph(replay: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """On a GPU the whole tape is launched at once, as a CUDA graph."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
-    with torch.cuda.device(device), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        replay()
-    # The graph holds only the addresses of the tape's tensors, so the tape must live as long as it does.
-    return partial(lambda _: graph.replay(), replay)
+    return replay, result
 
 
 def _in_place(call: _Call) -> Callable[[], object]:

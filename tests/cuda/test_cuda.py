@@ -1,4 +1,4 @@
-"""A GPU against the CPU. Run them with `CUDA_VISIBLE_DEVICES=0 pytest tests/cuda`."""
+"""A GPU against the CPU. These are skipped where there is none."""
 
 from dataclasses import replace
 
@@ -43,13 +43,6 @@ def test_gradients_are_those_of_plain_autograd(name):
             assert (ours[agent] - expected).norm() <= 1e-10 * expected.norm()
 
 
-@pytest.mark.parametrize("name", ["mlp", "lenet", "batch-norm", "dropout"])
-def test_ordinary_models_are_replayed_without_calling_them(name):
-    task, points = task_for(*zoo.example(name), 4, batch_size=4, device="cuda", dtype="float32")
-    task.flat.model.forward = None
-    assert task.gradient(points, 0).any()
-
-
 @pytest.mark.parametrize("keys", VARIANTS, ids=str)
 def test_a_run_equals_the_cpus(keys):
     # A code that rounds the other way once changes the rest of a run.
@@ -67,7 +60,7 @@ def test_no_step_waits_for_the_gpu_even_after_a_resume(keys, tmp_path, monkeypat
     step, steps = Block.step, []
 
     def strict(block, k):
-        torch.cuda.set_sync_debug_mode("error" if k > 25 else "default")  # once every tape is made
+        torch.cuda.set_sync_debug_mode("error" if k > 25 else "default")  # once every path is tried
         try:
             step(block, k)
         finally:
