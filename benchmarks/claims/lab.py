@@ -22,8 +22,6 @@ from flower_dasa.study.running import Runner
 from flower_dasa.tasks.given import Given
 
 MAX_EXTENSIONS = 10
-HOPELESS = 6
-"""A method that diverges at so many steps is shown as diverged."""
 
 Cell = tuple[dict[str, str], Settings]
 """A row of the table: its labels and its settings."""
@@ -43,7 +41,7 @@ def best_step(score: Callable[[float], float], start: float, factor: float) -> t
     for _ in range(MAX_EXTENSIONS):
         best = min(sorted(scores), key=scores.__getitem__)
         untried = {best - 1, best + 1} - scores.keys()
-        if not untried or (math.isinf(scores[best]) and len(scores) >= HOPELESS):
+        if not untried:
             return step(best), scores[best]
         scores |= {power: score(step(power)) for power in untried}
     raise RunError(f"the best step is still at the edge of the grid, at {step(best)}")

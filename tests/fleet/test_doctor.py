@@ -45,7 +45,7 @@ def test_a_sound_device_passes_though_it_has_seen_one_class(tmp_path, capsys):
     said = capsys.readouterr().out
     passed = [line.split()[1] for line in said.splitlines() if line.startswith("ok")]
     assert passed == ["platform", "torch", "data", "gradient", "memory", "disk", "certificate", "port"]
-    for figure in ("40 training rows", "4 weights", "agent-1", "up, but not in a run"):
+    for figure in ("40 training rows", "4 weights", "agent-1", "nothing listens"):
         assert figure in said
 
 
