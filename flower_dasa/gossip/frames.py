@@ -4,7 +4,7 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
-VERSION = 1
+VERSION = 2
 CHUNK = 256 * 1024
 _HEADER = struct.Struct("<HBxIQQQQQQQ")
 MAX_FRAME = _HEADER.size + CHUNK
@@ -18,19 +18,18 @@ class ProtocolError(Exception):
 
 class Kind(IntEnum):
     HEARTBEAT = 0  # not a message: it only shows life, and acknowledges
-    VALUES = 1  # raw tensors for (iteration `key`, round `turn`)
-    DIFFERENCES = 2  # the same, as coded differences from the replicas
-    ROSTER = 3  # news of which links are up
-    ASK = 4  # I am waiting for the reduce `key`
-    PART = 5  # my subtree's share of the reduce `key`, under the view `turn`
-    TOTAL = 6  # the answer to the reduce `key`
-    READY = 7  # I can train; `turn` stands for what I agreed on at set-up
-    OPEN = 8  # I use this link from iteration `key`; `turn` is the epoch that I could continue
-    JUMP = 9  # I skip to iteration `key`
-    WANT = 10  # I am behind: send me your state
-    STATE = 11  # my state, at iteration `key`
-    MARK = 12  # everyone checkpoints at iteration `key`; if `turn`, someone leaves there
-    BYE = 13  # I am leaving; if there is text, because of that failure
+    ROUND = 1  # tensors, or their coded differences, for iteration `key` and round `turn`
+    ROSTER = 2  # news of which links are up
+    ASK = 3  # I am waiting for the reduce `key`
+    PART = 4  # my subtree's share of the reduce `key`, under the view `turn`
+    TOTAL = 5  # the answer to the reduce `key`
+    READY = 6  # I can train; `turn` stands for what I agreed on at set-up
+    OPEN = 7  # I use this link from iteration `key`; `turn` is the epoch that I could continue
+    JUMP = 8  # I skip to iteration `key`
+    WANT = 9  # I am behind: send me your state
+    STATE = 10  # my state, at iteration `key`
+    MARK = 11  # everyone checkpoints at iteration `key`; if `turn`, someone leaves there
+    BYE = 12  # I am leaving; if there is text, because of that failure
 
 
 class Message(NamedTuple):

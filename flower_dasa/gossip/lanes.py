@@ -95,7 +95,7 @@ class Lanes:
             self.mark(key, bool(turn))
         elif lane.start is None:
             raise ProtocolError("training before the handshake")
-        elif kind in (Kind.VALUES, Kind.DIFFERENCES):
+        elif kind == Kind.ROUND:
             lane.inbox.append(message)
             if len(lane.inbox) > MAX_WAITING:
                 raise ProtocolError("more rounds ahead than a neighbour can be")

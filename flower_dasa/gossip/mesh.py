@@ -77,7 +77,7 @@ class Mesh:
 
     def _deliver(self, peer: int, message: Message) -> None:
         kind = message.kind
-        if kind <= Kind.DIFFERENCES:
+        if kind == Kind.ROUND:
             self.lanes.receive(peer, message)
         elif kind == Kind.ROSTER:
             self.roster.hear(message.payload)

@@ -1,13 +1,13 @@
 """The rest of the network, as the training loop sees it: calls that block, and never for ever."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
 
 from flower_dasa.config.network import NetworkSettings
 from flower_dasa.errors import DivergedError, NeighbourError, StoppedError
 from flower_dasa.gossip.driver import Driver
-from flower_dasa.gossip.frames import Message
+from flower_dasa.gossip.frames import Kind, Message, Payload
 from flower_dasa.gossip.gathering import Quorum
 from flower_dasa.gossip.lanes import Lane
 from flower_dasa.gossip.link import CONTROL_LIMIT
@@ -202,19 +202,19 @@ class Network:
         return (self.seen | self.mesh.roster.entries.keys()) - self.mesh.roster.gone().keys()
 
     def exchange(
-        self, k: int, turn: int, compose: Mapping[int, Callable[[Lane], Message]]
-    ) -> dict[int, Message]:
-        """One round with the neighbours in `compose`. Returns the messages of those that took part in it."""
-        lanes = {peer: self.lanes[peer] for peer in compose if peer in self.lanes}
+        self, k: int, turn: int, peers: Iterable[int], write: Callable[[int, Lane], Payload]
+    ) -> dict[int, Payload]:
+        """One round with `peers`. Returns what those that took part in it sent."""
+        lanes = {peer: self.lanes[peer] for peer in peers if peer in self.lanes}
         unsent, received = list(lanes), {}
 
         def step() -> bool | None:
             while unsent:
                 if not lanes[peer := unsent.pop()].skips(k):
-                    self.mesh.send(peer, compose[peer](lanes[peer]))
+                    self.mesh.send(peer, Message(Kind.ROUND, k, turn, write(peer, lanes[peer])))
             for peer, lane in list(lanes.items()):
                 if lane.holds(k) and lane.inbox[0][1:3] == (k, turn):
-                    received[peer] = lane.inbox.popleft()
+                    received[peer] = lane.inbox.popleft().payload
                 elif not lane.skips(k):
                     if not lane.inbox:
                         continue

@@ -10,16 +10,27 @@ BLOCK = 256
 
 
 class Codec(ABC):
-    step: float
-    """c: the share of a full gossip step that is safe on replicas this coarse."""
+    step = 1.0
+    """c: the share of a full gossip step that is safe with this code."""
+    uptake = 1.0
+    """β: the share of each difference that the replica keeps."""
 
     @abstractmethod
     def encode(self, difference: Tensor) -> Tensor:
         """[rows, d] as uint8 [rows, size]."""
 
     @abstractmethod
-    def add(self, code: Tensor, replica: Tensor) -> None:
-        """Adds the difference that `code` stands for to `replica`."""
+    def decode(self, code: Tensor, d: int) -> Tensor:
+        """The difference that `code` stands for."""
+
+    def apply(self, code: Tensor, replica: Tensor) -> Tensor:
+        """Moves the replica on, and returns the estimate of what it replicates, which is only to be read."""
+        difference = self.decode(code, replica.shape[1])
+        if self.uptake == 1:
+            return replica.add_(difference)
+        estimate = replica + difference
+        replica.add_(difference, alpha=self.uptake)
+        return estimate
 
 
 def _blocks(values: Tensor, size: int) -> Tensor:
@@ -38,19 +49,17 @@ def _split(code: Tensor, scales: int) -> tuple[Tensor, Tensor]:
 class Half(Codec):
     """bfloat16, which has float32's range: small differences don't vanish."""
 
-    step = 1.0
-
     def encode(self, difference: Tensor) -> Tensor:
         return difference.bfloat16().view(torch.uint8)
 
-    def add(self, code: Tensor, replica: Tensor) -> None:
-        replica.add_(code.flatten().clone().view(torch.bfloat16).view(replica.shape))
+    def decode(self, code: Tensor, d: int) -> Tensor:
+        return code.flatten().clone().view(torch.bfloat16).view(-1, d)
 
 
 class Levels(Codec):
     """Evenly spaced levels up to each block's largest value, as many to a byte as fit."""
 
-    def __init__(self, levels: int, per_byte: int, step: float) -> None:
+    def __init__(self, levels: int, per_byte: int, step: float = 1.0) -> None:
         self.step, self._top, self._per_byte = step, levels // 2, per_byte
         self._block = BLOCK - BLOCK % per_byte
         self._places = torch.tensor([float(levels**place) for place in range(per_byte)])
@@ -65,65 +74,68 @@ class Levels(Codec):
         places = self._places.to(blocks, non_blocking=True)
         return _join(scales, digits.add_(self._top).view(len(blocks), -1, self._per_byte) @ places)
 
-    def add(self, code: Tensor, replica: Tensor) -> None:
-        rows, d = replica.shape
+    def decode(self, code: Tensor, d: int) -> Tensor:
         scales, digits = _split(code, -(-d // self._block))
         table = self._values.to(scales, non_blocking=True)
-        values = table.index_select(0, digits.flatten().int()).view(rows, -1, self._block)
-        replica.add_(values.mul_(scales).flatten(1)[:, :d])
+        values = table.index_select(0, digits.flatten().int()).view(len(code), -1, self._block)
+        return values.mul_(scales).flatten(1)[:, :d]
 
 
 class Largest(Codec):
-    """One byte for the largest of every 16 values: which it is, its sign, and its size within a factor of √2.
+    """One byte for the largest of each group of at most 16 values: which it is, its sign and its rough size.
 
-    A group's members lie far apart, so the few large values of a small layer don't compete.
+    A group's members lie far apart, so the few large values of a small layer don't compete. A member waits
+    about `group` rounds for its turn, while gossip goes on pulling at its replica. A replica that took up the
+    whole difference would then overshoot; one that takes 2/`group` of it bears a full gossip step.
     """
 
-    step = 0.15
-    _GROUP, _SHARING = 16, 64
+    _SHARING = 64
+    """How many groups share a scale."""
 
-    def __init__(self) -> None:
-        sizes = torch.cat([2 ** -torch.arange(7.0), torch.zeros(1)])
-        self._values = torch.cat([sizes, -sizes])
+    def __init__(self, group: int) -> None:
+        self.uptake = 2 / group
+        self._group, self._sizes = group, 128 // group
+        self._per_octave = self._sizes / 7
+        sizes = pad(2 ** -(torch.arange(self._sizes - 1.0) / self._per_octave), (0, 1))
+        self._values = pad(torch.cat([sizes, -sizes]).repeat(group), (0, 256))[:256]
+        self._places = torch.arange(256).div(2 * self._sizes, rounding_mode="floor").clamp(max=group - 1)
+        self._members = torch.arange(group, dtype=torch.int32)[:, None]
 
     def encode(self, difference: Tensor) -> Tensor:
-        groups = _blocks(difference.float(), self._GROUP * self._SHARING).view(
-            len(difference), self._GROUP, -1
-        )
+        rows = len(difference)
+        groups = _blocks(difference.float(), self._group * self._SHARING).view(rows, self._group, -1)
         # A float's bits order as its size does, so the place can ride in the lowest four through a plain max.
-        places = torch.arange(self._GROUP, dtype=torch.int32, device=groups.device)[:, None]
-        best = groups.view(torch.int32).bitwise_and(0x7FFFFFF0).bitwise_or_(places).amax(1)
-        place = best & 15
-        chosen = groups.gather(1, place[:, None].long()).view(len(groups), -1, self._SHARING)
+        members = self._members.to(groups.device, non_blocking=True)
+        place = groups.view(torch.int32).bitwise_and(0x7FFFFFF0).bitwise_or_(members).amax(1, True) & 15
+        chosen = groups.gather(1, place.long()).view(rows, -1, self._SHARING)
         sizes = chosen.abs()
         scales = sizes.amax(2, keepdim=True).bfloat16()
-        halvings = sizes.div_(scales.float().clamp_(min=1e-30)).log2_().neg_().round_().clamp_(0, 7)
-        return _join(scales, halvings.add_(chosen < 0, alpha=8).flatten(1).add_(place, alpha=16))
+        digits = sizes.div_(scales.float().clamp_(min=1e-30)).log2_().mul_(-self._per_octave).round_()
+        digits.clamp_(0, self._sizes - 1).add_(chosen < 0, alpha=self._sizes)
+        return _join(scales, digits.add_(place.view(digits.shape), alpha=2 * self._sizes))
 
-    def add(self, code: Tensor, replica: Tensor) -> None:
-        rows, d = replica.shape
-        scales, digits = _split(code, -(-d // (self._GROUP * self._SHARING)))
-        digits, groups = digits.long(), digits.shape[1]
-        table = self._values.to(scales, non_blocking=True)
-        values = table.take(digits & 15).view(rows, -1, self._SHARING).mul_(scales)
-        where = (digits >> 4).mul_(groups).add_(torch.arange(groups, device=code.device))
-        replica.scatter_add_(1, where.clamp_(max=d - 1), values.flatten(1).to(replica.dtype))
+    def decode(self, code: Tensor, d: int) -> Tensor:
+        rows = len(code)
+        scales, digits = _split(code, -(-d // (self._group * self._SHARING)))
+        digits = digits.flatten().int()
+        values = self._values.to(scales, non_blocking=True).index_select(0, digits)
+        place = self._places.to(code.device, non_blocking=True).index_select(0, digits).view(rows, 1, -1)
+        values = values.view(rows, -1, self._SHARING).mul_(scales).view(place.shape)
+        return (
+            values.new_zeros(rows, self._group, place.shape[2]).scatter_(1, place, values).flatten(1)[:, :d]
+        )
 
 
 _CODECS: dict[str, Codec] = {
     "half": Half(),
-    "8-bit": Levels(255, 1, step=1.0),
-    "4-bit": Levels(15, 2, step=1.0),
+    "8-bit": Levels(255, 1),
+    "4-bit": Levels(15, 2),
     "ternary": Levels(3, 5, step=0.5),
-    "sparse": Largest(),
+    "auto": Largest(9),
+    "sparse": Largest(16),
 }
 
 
 def choose(compression: str, tracker: bool) -> Codec:
-    """`auto` is the coarsest code that takes a full gossip step, without which skewed data costs accuracy.
-
-    A tracker is mostly fresh noise, which coarse codes fall behind on, so it gets a finer one.
-    """
-    if compression == "auto":
-        return _CODECS["8-bit" if tracker else "4-bit"]
-    return _CODECS[compression]
+    """A tracker is mostly fresh noise, which coarse codes fall behind on, so `auto` gives it a fine one."""
+    return _CODECS["8-bit" if tracker and compression == "auto" else compression]

@@ -1,34 +1,77 @@
-"""Gossip on replicas that are kept up to date by coded differences.
+"""Gossip on estimates, made of replicas that the neighbours hold and of coded differences from them.
 
-    x̂_i ← x̂_i + Q(x_i − x̂_i),   x_i ← x_i + c·Σ_j w_ij (x̂_j − x̂_i)
+    q_i = Q(x_i − r_i),   x̂_i = r_i + q_i,   r_i ← r_i + β·q_i,   x_i ← x_i + c·Σ_j w_ij (x̂_j − x̂_i)
 
-Only Q(·) travels. What it leaves out stays in x − x̂ and is sent later, and the mean of x is never changed.
+Only q travels. What it leaves out stays in x − r and is sent later, and the mean of x is never changed.
 """
 
+import torch
+from torch import Tensor
+
+from flower_dasa.gossip.frames import Payload, ProtocolError
+from flower_dasa.gossip.lanes import Lane
+from flower_dasa.mixing import parcels
 from flower_dasa.mixing.codecs import Codec, choose
-from flower_dasa.mixing.exchange import Coded, Exchange, Variables
+from flower_dasa.mixing.exchange import Exchange, Variables
 from flower_dasa.mixing.power import Mixer
 
 
 class Compressed(Mixer):
-    def __init__(self, rounds: int, rho: float, compression: str) -> None:
-        self._compression = compression
-        super().__init__(rounds, 1 - self._codec(tracker=False).step * (1 - rho))
+    """Its memory is this block's replicas. Those of a neighbour's rows come again after a resume."""
 
-    def _codec(self, tracker: bool) -> Codec:
-        return choose(self._compression, tracker)
+    def __init__(self, rounds: int, rho: float, compression: str) -> None:
+        super().__init__(rounds, 1 - choose(compression, tracker=False).step * (1 - rho))
+        self._compression = compression
+        self._theirs: dict[int, Variables] = {}
 
     def mix(self, variables: Variables, exchange: Exchange) -> Variables:
-        codecs = {name: self._codec(name in exchange.trackers) for name in variables}
-        steps = {name: codec.step for name, codec in codecs.items()}
-        new = {name: x.clone() for name, x in variables.items() if name not in self.memory}
-        self.memory |= new
-        replicas = {name: self.memory[name] for name in variables}
+        codecs = {name: choose(self._compression, name in exchange.trackers) for name in variables}
+        if new := {name: x.clone() for name, x in variables.items() if name not in self.memory}:
+            self.memory |= new
         for turn in range(self.rounds):
-            codes = {name: codecs[name].encode(x - replicas[name]) for name, x in variables.items()}
-            for name, replica in replicas.items():
-                codecs[name].add(codes[name], replica)
-            mixed = exchange(replicas, coded=Coded(codecs, codes, steps, first=bool(new) and not turn))
+            codes = {name: codecs[name].encode(x - self.memory[name]) for name, x in variables.items()}
+            exchange.count_inside([*codes.values(), *(() if turn else new.values())])
+            theirs = {}
+            if exchange.cut.borders:
+                for x in variables.values():
+                    parcels.check_ours(x, exchange.k)
+                theirs = self._trade(codecs, codes, exchange)
+            ours = {name: codec.apply(codes[name], self.memory[name]) for name, codec in codecs.items()}
+            mixed = exchange.average(ours, theirs, lambda name: codecs[name].step)
             for name, x in variables.items():
-                x.add_(mixed[name].sub_(replicas[name]), alpha=steps[name])
+                x.add_(mixed[name].sub_(ours[name]), alpha=codecs[name].step)
         return variables
+
+    def _trade(self, codecs: dict[str, Codec], codes: Variables, exchange: Exchange) -> dict[int, Variables]:
+        """The estimates of the neighbours' rows."""
+        borders, replicas = exchange.cut.borders, {name: self.memory[name] for name in codes}
+        coded = parcels.pack(borders, list(codes.values()))
+
+        def write(peer: int, lane: Lane) -> Payload:
+            """A neighbour that may have missed a difference gets the replicas too, after the codes."""
+            payload = parcels.to_bytes(coded[peer])
+            if lane.in_step.issuperset(codes):
+                return payload
+            lane.in_step.update(codes)
+            whole = parcels.pack({peer: borders[peer]}, list(replicas.values()))[peer]
+            return b"".join([payload, parcels.to_bytes(whole)])
+
+        def read(peer: int, payload: Payload) -> Variables:
+            border, held = borders[peer], self._theirs.setdefault(peer, {})
+            end = border.theirs * coded[peer].shape[1]
+            if len(payload) > end:
+                like = torch.cat([replica[:0] for replica in replicas.values()], 1)
+                whole = _split(parcels.unpack(bytes(payload[end:]), border, like), replicas)
+                held |= {name: rows.clone() for name, rows in whole.items()}
+            elif not held.keys() >= codes.keys():
+                raise ProtocolError("a difference from a replica that it never sent")
+            return {
+                name: parcels.check_theirs(codecs[name].apply(code, held[name]))
+                for name, code in _split(parcels.unpack(payload[:end], border, coded[peer]), codes).items()
+            }
+
+        return exchange.trade(write, read)
+
+
+def _split(rows: Tensor, like: Variables) -> Variables:
+    return dict(zip(like, rows.split_with_sizes([x.shape[1] for x in like.values()], 1), strict=True))

@@ -48,7 +48,7 @@ class Cut:
         i, j, w = np.r_[edges.i, edges.j], np.r_[edges.j, edges.i], np.r_[edges.w, edges.w]
         mine = owner[i] == me
         i, j, w = i[mine], j[mine], w[mine]
-        count = len(blocks[me])
+        self.size = count = len(blocks[me])
         every, within = np.arange(count), owner[j] == me
         diagonal = 1 - np.bincount(row[i], w, count)
         self.inner_edges = int(within.sum())

@@ -5,37 +5,21 @@ each block keeps the flow that every link has added to its trackers in that link
 back when the epoch ends. The two ends then need not agree on what was lost.
 """
 
-import math
-import warnings
-from collections.abc import Collection, Mapping
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from flower_dasa.errors import DivergedError
-from flower_dasa.gossip.frames import Kind, Message, wire_size
+from flower_dasa.gossip.frames import Payload, ProtocolError, wire_size
 from flower_dasa.gossip.lanes import Lane
 from flower_dasa.gossip.network import Network
-from flower_dasa.mixing.codecs import Codec
-from flower_dasa.mixing.cut import Border, Cut, always_linked
+from flower_dasa.mixing import parcels
+from flower_dasa.mixing.cut import Cut, always_linked
 from flower_dasa.topology import Topology
 
+T = TypeVar("T")
 Variables = dict[str, Tensor]
-
-# Tensors over received bytes are only ever read.
-warnings.filterwarnings("ignore", "The given buffer is not writable", module=__name__)
-
-
-class Coded(NamedTuple):
-    """By variable: how the replicas that are being exchanged have just changed, and the gossip step c."""
-
-    codecs: Mapping[str, Codec]
-    codes: Variables
-    steps: Mapping[str, float]
-    first: bool
-    """Whether the replicas are new, so that every neighbour needs them whole."""
 
 
 class Exchange:
@@ -53,106 +37,86 @@ class Exchange:
             Cut(edges, network.mesh.blocks, network.mesh.me, topology.size, like) for edges in period
         ]
         self._network = network
-        self._replicas: dict[tuple[int, str], Tensor] = {}
-        self._payloads: dict[tuple[int, bool], memoryview] = {}
-        self._k = self._turn = 0
+        self._repaired = trackers if network.tolerant else ()
+        self.begin(0, {})
 
     def begin(self, k: int, variables: Variables) -> None:
         """Starts iteration k, taking the flows of epochs that have ended back out of the trackers."""
-        self._k, self._turn = k, 0
+        self.k, self.cut, self._turn = k, self._cuts[k % len(self._cuts)], 0
         if self.flows:
             for epoch in self.flows.keys() - {lane.epoch for lane in self._network.lanes.values()}:
                 for name, flow in self.flows.pop(epoch).items():
                     variables[name].sub_(flow)
 
-    def __call__(self, variables: Variables, gain: float = 1.0, coded: Coded | None = None) -> Variables:
+    def __call__(self, variables: Variables, gain: float = 1.0) -> Variables:
         """W times each variable, in new tensors. `gain` is how much of this round reaches the mix's end."""
-        cut = self._cuts[self._k % len(self._cuts)]
-        if cut.inner_edges:
-            sent = coded.codes if coded and not coded.first else variables
-            self.bytes_sent += cut.inner_edges * wire_size(sum([x.nbytes // len(x) for x in sent.values()]))
-        if not cut.borders:
-            return {name: cut.inside.times(x) for name, x in variables.items()}
-        compose = {
-            peer: partial(self._compose, border, variables, coded) for peer, border in cut.borders.items()
-        }
-        self._payloads.clear()
-        messages = self._network.exchange(self._k, self._turn, compose)
+        borders, parts = self.cut.borders, list(variables.values())
+        self.count_inside(parts)
+        if not borders:
+            return {name: self.cut.inside.times(x) for name, x in variables.items()}
+        ours, payloads = parcels.pack(borders, parts), {}
+        for parcel in {id(parcel): parcel for parcel in ours.values()}.values():
+            payloads[id(parcel)] = parcels.to_bytes(parcels.check_ours(parcel, self.k))
+        theirs = self.trade(
+            lambda peer, _: payloads[id(ours[peer])],
+            lambda peer, payload: parcels.check_theirs(parcels.unpack(payload, borders[peer], parcel)),
+        )
+        widths = [part.shape[1] for part in parts]
+
+        def apart(rows: Tensor) -> Variables:
+            return dict(zip(variables, rows.split_with_sizes(widths, 1), strict=True))
+
+        if self.cut.size == 1 and not self._repaired:
+            return apart(self._times(parcel, theirs))  # a device's variables as one, in far fewer calls
+        return self.average(variables, {peer: apart(rows) for peer, rows in theirs.items()}, lambda _: gain)
+
+    def count_inside(self, parts: Iterable[Tensor]) -> None:
+        """Counts a message of these on each edge within the block."""
+        if edges := self.cut.inner_edges:
+            self.bytes_sent += edges * wire_size(sum([part.nbytes for part in parts]) // self.cut.size)
+
+    def trade(self, write: Callable[[int, Lane], Payload], read: Callable[[int, Payload], T]) -> dict[int, T]:
+        """What is `read` from each neighbour that takes part. A `ProtocolError` there drops its link."""
+        borders, found = self.cut.borders, {}
+
+        def counted(peer: int, lane: Lane) -> Payload:
+            payload, border = write(peer, lane), borders[peer]
+            self.bytes_sent += border.edges * wire_size(len(payload) // border.rows)
+            return payload
+
+        for peer, payload in self._network.exchange(self.k, self._turn, borders, counted).items():
+            try:
+                found[peer] = read(peer, payload)
+            except ProtocolError as error:
+                self._network.reject(peer, f"it sent {error}")
         self._turn += 1
-        mixed = {name: cut.inside.times(x) for name, x in variables.items()}
-        for peer, border in cut.borders.items():
-            theirs = self._read(peer, messages[peer], border, variables, coded) if peer in messages else None
-            for name, x in variables.items():
-                if theirs is None:
-                    border.weight.add_to(mixed[name], x)
-                    continue
-                border.add_inflow(mixed[name], theirs[name])
-                if name in self.trackers and self._network.tolerant:
-                    self._record(peer, border, name, x, theirs[name], coded.steps[name] if coded else gain)
+        return found
+
+    def average(
+        self, ours: Variables, theirs: Mapping[int, Variables], gain: Callable[[str], float]
+    ) -> Variables:
+        """W times each variable, given the neighbours' rows of it."""
+        mixed = {}
+        for name, x in ours.items():
+            rows = {peer: variables[name] for peer, variables in theirs.items()}
+            mixed[name] = self._times(x, rows)
+            if name in self._repaired:
+                self._record(name, x, rows, gain(name))
         return mixed
 
-    def _record(
-        self, peer: int, border: Border, name: str, ours: Tensor, theirs: Tensor, gain: float
-    ) -> None:
-        flows = self.flows.setdefault(self._network.lanes[peer].epoch, {})
-        if name not in flows:
-            flows[name] = torch.zeros_like(ours)
-        border.add_inflow(flows[name], theirs, gain)
-        border.weight.add_to(flows[name], ours, -gain)
+    def _times(self, ours: Tensor, theirs: Mapping[int, Tensor]) -> Tensor:
+        mixed = self.cut.inside.times(ours)
+        for peer, border in self.cut.borders.items():
+            if peer in theirs:
+                border.add_inflow(mixed, theirs[peer])
+            else:
+                border.weight.add_to(mixed, ours)
+        return mixed
 
-    def _compose(self, border: Border, variables: Variables, coded: Coded | None, lane: Lane) -> Message:
-        # A neighbour that may have missed a difference gets the replicas whole.
-        codes = coded.codes if coded and lane.in_step.issuperset(variables) else None
-        lane.in_step.update(variables)
-        # A device sends the same bytes to every neighbour.
-        key = id(border.ours), bool(codes)
-        if key not in self._payloads:
-            values = _side_by_side(border, variables)
-            if not _is_finite(values):
-                raise DivergedError(
-                    f"training diverged at iteration {self._k}: the state is not finite (NaN)"
-                )
-            self._payloads[key] = (
-                (_side_by_side(border, codes) if codes else values).numpy(force=True).data.cast("B")
-            )
-        payload = self._payloads[key]
-        self.bytes_sent += border.edges * wire_size(len(payload) // border.rows)
-        return Message(Kind.DIFFERENCES if codes else Kind.VALUES, self._k, self._turn, payload)
-
-    def _read(
-        self, peer: int, message: Message, border: Border, variables: Variables, coded: Coded | None
-    ) -> Variables | None:
-        """The neighbour's rows. If they are not what they should be, its link is dropped."""
-        differences = message.kind == Kind.DIFFERENCES
-        known = coded is not None and all((peer, name) in self._replicas for name in variables)
-        like = coded.codes if coded and differences else variables
-        widths, first = [x.shape[1] for x in like.values()], next(iter(like.values()))
-        if len(message.payload) != border.theirs * sum(widths) * first.itemsize or (
-            differences and not known
-        ):
-            self._network.reject(peer, "it sent tensors of the wrong shape")
-            return None
-        values = torch.frombuffer(message.payload, dtype=first.dtype).to(first.device)
-        theirs = dict(zip(like, values.view(border.theirs, -1).split_with_sizes(widths, 1), strict=True))
-        if coded:
-            for name, rows in theirs.items():
-                if differences:
-                    coded.codecs[name].add(rows, self._replicas[peer, name])
-                else:
-                    self._replicas[peer, name] = rows.clone()
-            theirs = {name: self._replicas[peer, name] for name in theirs}
-        if not all(map(_is_finite, theirs.values() if coded else [values])):
-            self._network.reject(peer, "it sent numbers that are not finite")
-            return None
-        return theirs
-
-
-def _side_by_side(border: Border, variables: Variables) -> Tensor:
-    """A row for each agent whose values cross the border."""
-    return torch.cat([border.select(x) for x in variables.values()], 1)
-
-
-def _is_finite(x: Tensor) -> bool:
-    """By the squared norm, which is one pass, and which overflows only for values that no run survives."""
-    values = x.view(-1) if x.dim() > 1 else x
-    return math.isfinite(values.dot(values).item())
+    def _record(self, name: str, ours: Tensor, theirs: Mapping[int, Tensor], gain: float) -> None:
+        for peer, rows in theirs.items():
+            border, flows = self.cut.borders[peer], self.flows.setdefault(self._network.lanes[peer].epoch, {})
+            if name not in flows:
+                flows[name] = torch.zeros_like(ours)
+            border.add_inflow(flows[name], rows, gain)
+            border.weight.add_to(flows[name], ours, -gain)

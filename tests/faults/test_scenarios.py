@@ -170,14 +170,15 @@ def test_a_device_that_produces_nan_stops_alone(tmp_path):
 
 
 @pytest.mark.parametrize("poison", [lambda payload: b"\xff" * len(payload), lambda payload: payload[:-8]])
-def test_tensors_that_are_not_finite_or_of_the_wrong_shape_are_not_mixed(tmp_path, poison):
-    fleet = Fleet(tmp_path)
+@pytest.mark.parametrize("compression", ["none", "auto"])
+def test_tensors_that_are_not_finite_or_of_the_wrong_shape_are_not_mixed(tmp_path, compression, poison):
+    fleet = Fleet(tmp_path, keys={"network.compression": compression})
 
     def corrupt():
         exchange = fleet.latest[1].block.exchange
-        compose = exchange._compose
-        exchange._compose = lambda *args: (sent := compose(*args))._replace(payload=poison(sent.payload))
-        fleet.after(0.5, lambda: delattr(exchange, "_compose"))
+        trade = exchange.trade
+        exchange.trade = lambda write, read: trade(lambda *args: poison(write(*args)), read)
+        fleet.after(0.5, lambda: delattr(exchange, "trade"))
 
     fleet.after(3, corrupt)
     assert model(fleet.run()).isfinite().all()

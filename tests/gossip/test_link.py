@@ -36,7 +36,7 @@ def ends():
 def test_messages_arrive_once_and_in_order_however_streams_break(ends, seed):
     (a, b), rng = ends, random.Random(seed)
     sizes = [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 3 * CHUNK]
-    sent = [Message(Kind.VALUES, k, 0, rng.randbytes(rng.choice(sizes))) for k in range(8)]
+    sent = [Message(Kind.ROUND, k, 0, rng.randbytes(rng.choice(sizes))) for k in range(8)]
     for message in sent:
         a.send(message)
     received = []
@@ -54,20 +54,20 @@ def test_messages_arrive_once_and_in_order_however_streams_break(ends, seed):
 
 @pytest.mark.parametrize("length", [0, 5, CHUNK, CHUNK + 1, 2 * CHUNK + 7])
 def test_wire_size_is_the_size_of_the_frames(ends, length):
-    ends[0].send(Message(Kind.VALUES, payload=bytes(length)))
+    ends[0].send(Message(Kind.ROUND, payload=bytes(length)))
     assert sum(map(len, iter(lambda: ends[0].next_frame(0.0), None))) == frames.wire_size(length)
 
 
 def test_nothing_crosses_from_one_session_to_the_next(ends):
     a, b = ends
     first = a.session
-    a.send(Message(Kind.VALUES, 1))
+    a.send(Message(Kind.ROUND, 1))
     late = a.next_frame(0.0)
     b.reset()
     assert b.receive(late, 0.0) is None
     connect(a, b)
     assert a.session != first
-    a.send(Message(Kind.VALUES, 2))
+    a.send(Message(Kind.ROUND, 2))
     assert [message.key for message in carry(a, b)] == [2]
 
 
@@ -84,7 +84,7 @@ def test_heartbeats_keep_an_idle_link_up_and_silence_ends_it(ends):
 def test_a_peer_that_acknowledges_nothing_cannot_fill_memory(ends):
     payload = bytes(CONTROL_LIMIT)
     for _ in range(17):
-        ends[0].send(Message(Kind.VALUES, payload=payload))
+        ends[0].send(Message(Kind.ROUND, payload=payload))
     assert not ends[0].tick(0.0)
 
 
@@ -96,13 +96,13 @@ def test_a_peer_that_acknowledges_nothing_cannot_fill_memory(ends):
         ({"length": 2}, "unlike its frames"),
         ({"sequence": 5}, "out of order"),
         ({"ack": 5}, "never sent"),
-        ({"piece": Message(Kind.VALUES, payload=bytes(CHUNK + 1))}, "a frame of"),
+        ({"piece": Message(Kind.ROUND, payload=bytes(CHUNK + 1))}, "a frame of"),
         ({"piece": Message(200)}, "malformed"),
     ],
 )
 def test_a_bad_frame_is_refused_with_its_fault(ends, change, cause):
     a, b = ends
-    a.send(Message(Kind.VALUES, payload=b"abcd"))
+    a.send(Message(Kind.ROUND, payload=b"abcd"))
     frame = frames.decode(a.next_frame(0.0))
     with pytest.raises(ProtocolError, match=cause):
         b.receive(frames.encode(frame._replace(**change)), 0.0)

@@ -11,7 +11,7 @@ from flower_dasa.gossip.network import Network
 from flower_dasa.mixing.codecs import choose
 from flower_dasa.mixing.exchange import Exchange
 
-CODECS = ["half", "8-bit", "4-bit", "ternary", "sparse"]
+CODECS = ["half", "8-bit", "4-bit", "ternary", "auto", "sparse"]
 
 
 def mixer_of(like, **keys):
@@ -74,13 +74,13 @@ def test_coding_the_remainder_again_and_again_recovers_any_difference(name, scal
     x = scale * torch.randn(3, d, generator=torch.Generator().manual_seed(d), dtype=torch.float64) ** 3
     codec, replica, errors = choose(name, tracker=False), torch.zeros_like(x), []
     for _ in range(120):
-        codec.add(codec.encode(x - replica), replica)
+        replica += codec.decode(codec.encode(x - replica), d)
         errors.append((x - replica).norm())
     assert errors[0] <= x.norm()
     assert errors[-1] <= 1e-3 * x.norm()
 
 
-@pytest.mark.parametrize(("name", "fewer"), list(zip(CODECS, [1.9, 3.8, 7.5, 18, 50], strict=True)))
+@pytest.mark.parametrize(("name", "fewer"), list(zip(CODECS, [1.9, 3.8, 7.5, 18, 32, 50], strict=True)))
 def test_compressed_gossip_keeps_the_mean_and_agrees_on_fewer_bytes(name, fewer):
     x = start = torch.randn(6, 8000, generator=torch.Generator().manual_seed(0))
     mix, exchange = mixer_of(x, compression=name)
@@ -90,12 +90,13 @@ def test_compressed_gossip_keeps_the_mean_and_agrees_on_fewer_bytes(name, fewer)
     assert exchange.bytes_sent - before <= 2 * start.nbytes / fewer
 
 
-@pytest.mark.parametrize("name", ["auto", *CODECS])
-@pytest.mark.parametrize(("topology", "n"), [("ring", 2), ("hypercube", 16)])
+@pytest.mark.parametrize("name", CODECS)
+@pytest.mark.parametrize(("topology", "n"), [("ring", 2), ("hypercube", 16), ("one-peer", 8)])
 def test_compressed_gossip_recovers_from_a_large_and_uneven_disagreement(topology, n, name):
     """As when a partition heals. A code that lags too much for its gossip step oscillates here."""
     x = start = torch.randn(n, 576, generator=torch.Generator().manual_seed(0)) ** 3
-    mix, _ = mixer_of(x, compression=name, topology=topology)
-    for _ in range(500):
+    mix, exchange = mixer_of(x, compression=name, topology=topology)
+    for k in range(500):
+        exchange.begin(k, {})
         x = mix(x)
     assert (x - start.mean(0)).norm() <= 1e-3 * start.norm()
