@@ -57,7 +57,7 @@ def _sum(rows: Tensor) -> Tensor:
 def training_sums(task: Task, x: Tensor, buffers: Mapping[str, Tensor], limit: int | None) -> TrainingSums:
     sums = TrainingSums(task, buffers, limit)
     with evaluating(task):
-        for chunk in task.data.chunks(task.rows, limit):
+        for chunk in task.data.chunks(task.measured_rows, limit):
             sums.add(x, *chunk)
     return sums
 

@@ -59,7 +59,8 @@ class TrainingSums:
             outputs = _outputs(task, x, self._buffers, inputs)
             losses = task.criterion.rows(outputs, targets.to(task.device), owner.to(task.device))
             if x.requires_grad:
-                losses.backward(losses.new_tensor(self._shares[owners]), inputs=[x])
+                # Given weights of its own, `backward` would import SymPy: 33 MB and a third of a second.
+                (losses @ losses.new_tensor(self._shares[owners])).backward(inputs=[x])
         errors, parts = _compare(task.data.schema, outputs, targets)
         self._losses += np.bincount(owners, _numbers(losses), len(self._sizes))
         self._errors += np.bincount(owners, errors, len(self._sizes))
@@ -80,7 +81,7 @@ class TrainingSums:
 def test_sums(task: Task, x: Tensor, buffers: Mapping[str, Tensor], limit: int | None) -> Tally:
     """Empty if there is no test set here."""
     total: Tally = {}
-    for inputs, targets in task.data.test_chunks(task.rows, limit):
+    for inputs, targets in task.data.test_chunks(task.measured_rows, limit):
         with BlameModel(), torch.no_grad():
             outputs = _outputs(task, x, buffers, inputs)
             loss = _numbers(task.criterion(outputs, targets.to(task.device)))

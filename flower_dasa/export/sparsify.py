@@ -107,7 +107,7 @@ class _Ladder:
         def contribute() -> Tally:
             sums = {rung: TrainingSums(task, self._point.buffers, limit) for rung in rungs}
             with evaluating(task):
-                for chunk in task.data.chunks(task.rows, limit):
+                for chunk in task.data.chunks(task.measured_rows, limit):
                     for rung in rungs:
                         sums[rung].add(self.prune(rung), *chunk)
             return {str(rung): sums[rung].tally() for rung in rungs}

@@ -9,6 +9,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -68,8 +69,6 @@ class Oracle:
         self._flat, self._loss, self._sample, self._fast = flat, loss, sample, fast
         self._paths: dict[tuple[int, int], Path] = {}
         self._transparent = fast and traits.pure and self._vmaps()
-        small = 4 * self.footprint(1) <= (CACHE_BYTES if flat.start.is_cpu else GPU_BYTES)
-        self._together = small and self._transparent and not traits.random and self._vmap_is_right()
 
     def __call__(self, out: Tensor, batch: Batch, seeds: Sequence[int] | None, replay: bool) -> Tensor:
         """Each agent's dropout is drawn from its seed. `replay` says that this shape will come again."""
@@ -105,7 +104,7 @@ class Oracle:
 
     def _width(self, agents: int, rows: int) -> int:
         """How many agents share a call."""
-        if not self._together:
+        if agents == 1 or not self._together:
             return 1
         fit = (CACHE_BYTES if self._flat.start.is_cpu else GPU_BYTES) // self.footprint(rows)
         return math.ceil(agents / math.ceil(agents / fit)) if fit >= min(agents, 4) else 1
@@ -151,8 +150,13 @@ class Oracle:
             return False
         return True
 
-    def _vmap_is_right(self) -> bool:
-        """vmap stacks the agents' embedding tables, and so spares only the first one's padding row."""
+    @cached_property
+    def _together(self) -> bool:
+        """Whether agents can share a call."""
+        small = 4 * self.footprint(1) <= (CACHE_BYTES if self._flat.start.is_cpu else GPU_BYTES)
+        if not (small and self._transparent) or self.traits.random:
+            return False
+        # vmap stacks the agents' embedding tables, and so spares only the first one's padding row.
         if any(getattr(layer, "padding_idx", None) is not None for layer in self._flat.model.modules()):
             return False
         try:

@@ -13,6 +13,8 @@ from flower_dasa.tasks.data.rows import CHUNK_VALUES, Array, Batch, Index, Rows,
 from flower_dasa.tasks.data.schema import Schema
 
 ALIGNMENT = 16
+AHEAD_VALUES = 2**15
+"""The most of an agent's inputs that are prepared ahead."""
 
 
 class Store(ABC):
@@ -37,7 +39,8 @@ class Store(ABC):
             return batches[k - start]
         # Look further ahead only while this size is asked for steadily: PAGE's large batch is not.
         steady = 0 <= k - start - len(batches) <= 1
-        fit = CHUNK_VALUES // (len(self.sizes) * size * math.prod(self.schema.input_shape))
+        room = min(AHEAD_VALUES, CHUNK_VALUES // len(self.sizes))
+        fit = room // (size * math.prod(self.schema.input_shape))
         iterations = k + np.arange(max(1, min(2 * len(batches) * steady, fit, self.most_ahead)))
         bits = randomness.bits(
             self.seed, "batch", self.agents[:, None], iterations[:, None, None], np.arange(size)
