@@ -139,7 +139,7 @@ class Oracle:
 
     def _vmaps(self) -> bool:
         """Whether vmap can run the model and the loss. If so, neither reads a tensor's values in Python."""
-        x, inputs, targets, buffers = self._trial(2, 2, 0)
+        x, inputs, targets, buffers = self._trial(1, SAMPLE_ROWS, 0)
         try:
             # The seed's lock comes first: two threads in `catch_warnings` can leave its filter on for good.
             with torch_seeded(0, x.device), warnings.catch_warnings(), torch.no_grad():
