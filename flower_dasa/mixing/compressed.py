@@ -5,7 +5,8 @@
 Only q travels. What it leaves out stays in x − r and is sent later, and the mean of x is never changed.
 """
 
-import torch
+import math
+
 from torch import Tensor
 
 from flower_dasa.gossip.frames import Payload, ProtocolError
@@ -31,47 +32,50 @@ class Compressed(Mixer):
         for turn in range(self.rounds):
             codes = {name: codecs[name].encode(x - self.memory[name]) for name, x in variables.items()}
             exchange.count_inside([*codes.values(), *(() if turn else new.values())])
-            theirs = {}
-            if exchange.cut.borders:
-                for x in variables.values():
-                    parcels.check_ours(x, exchange.k)
-                theirs = self._trade(codecs, codes, exchange)
+            theirs = self._trade(variables, codecs, codes, exchange) if exchange.cut.borders else {}
             ours = {name: codec.apply(codes[name], self.memory[name]) for name, codec in codecs.items()}
             mixed = exchange.average(ours, theirs, lambda name: codecs[name].step)
             for name, x in variables.items():
                 x.add_(mixed[name].sub_(ours[name]), alpha=codecs[name].step)
         return variables
 
-    def _trade(self, codecs: dict[str, Codec], codes: Variables, exchange: Exchange) -> dict[int, Variables]:
+    def _trade(
+        self, variables: Variables, codecs: dict[str, Codec], codes: Variables, exchange: Exchange
+    ) -> dict[int, Variables]:
         """The estimates of the neighbours' rows."""
-        borders, replicas = exchange.cut.borders, {name: self.memory[name] for name in codes}
-        coded = parcels.pack(borders, list(codes.values()))
+        if not all(map(_is_finite, variables.values())):
+            raise parcels.diverged(exchange.k)
+        borders = exchange.cut.borders
+        coded = parcels.pack(borders, list(codes.values()), exchange.k)
+
+        def whole(peer: int) -> parcels.Parcel:
+            return parcels.pack({peer: borders[peer]}, [self.memory[name] for name in codes], exchange.k)[
+                peer
+            ]
 
         def write(peer: int, lane: Lane) -> Payload:
             """A neighbour that may have missed a difference gets the replicas too, after the codes."""
-            payload = parcels.to_bytes(coded[peer])
             if lane.in_step.issuperset(codes):
-                return payload
+                return coded[peer].payload
             lane.in_step.update(codes)
-            whole = parcels.pack({peer: borders[peer]}, list(replicas.values()))[peer]
-            return b"".join([payload, parcels.to_bytes(whole)])
+            return b"".join([coded[peer].payload, whole(peer).payload])
 
         def read(peer: int, payload: Payload) -> Variables:
-            border, held = borders[peer], self._theirs.setdefault(peer, {})
-            end = border.theirs * coded[peer].shape[1]
+            border, replicas = borders[peer], self._theirs.setdefault(peer, {})
+            end = border.theirs * coded[peer].array.shape[1]
             if len(payload) > end:
-                like = torch.cat([replica[:0] for replica in replicas.values()], 1)
-                whole = _split(parcels.unpack(bytes(payload[end:]), border, like), replicas)
-                held |= {name: rows.clone() for name, rows in whole.items()}
-            elif not held.keys() >= codes.keys():
+                sent = parcels.split(parcels.unpack(bytes(payload[end:]), border, whole(peer)), variables)
+                replicas |= {name: rows.clone() for name, rows in sent.items()}
+            elif not replicas.keys() >= codes.keys():
                 raise ProtocolError("a difference from a replica that it never sent")
-            return {
-                name: parcels.check_theirs(codecs[name].apply(code, held[name]))
-                for name, code in _split(parcels.unpack(payload[:end], border, coded[peer]), codes).items()
-            }
+            theirs = parcels.split(parcels.unpack(payload[:end], border, coded[peer]), codes)
+            estimates = {name: codecs[name].apply(code, replicas[name]) for name, code in theirs.items()}
+            if not all(map(_is_finite, estimates.values())):
+                raise ProtocolError("a difference that is not finite")
+            return estimates
 
         return exchange.trade(write, read)
 
 
-def _split(rows: Tensor, like: Variables) -> Variables:
-    return dict(zip(like, rows.split_with_sizes([x.shape[1] for x in like.values()], 1), strict=True))
+def _is_finite(x: Tensor) -> bool:
+    return math.isfinite(x.sum().item())

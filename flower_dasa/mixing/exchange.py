@@ -54,21 +54,16 @@ class Exchange:
         self.count_inside(parts)
         if not borders:
             return {name: self.cut.inside.times(x) for name, x in variables.items()}
-        ours, payloads = parcels.pack(borders, parts), {}
-        for parcel in {id(parcel): parcel for parcel in ours.values()}.values():
-            payloads[id(parcel)] = parcels.to_bytes(parcels.check_ours(parcel, self.k))
+        ours = parcels.pack(borders, parts, self.k)
         theirs = self.trade(
-            lambda peer, _: payloads[id(ours[peer])],
-            lambda peer, payload: parcels.check_theirs(parcels.unpack(payload, borders[peer], parcel)),
+            lambda peer, _: ours[peer].payload,
+            lambda peer, payload: parcels.unpack(payload, borders[peer], ours[peer]),
         )
-        widths = [part.shape[1] for part in parts]
-
-        def apart(rows: Tensor) -> Variables:
-            return dict(zip(variables, rows.split_with_sizes(widths, 1), strict=True))
-
         if self.cut.size == 1 and not self._repaired:
-            return apart(self._times(parcel, theirs))  # a device's variables as one, in far fewer calls
-        return self.average(variables, {peer: apart(rows) for peer, rows in theirs.items()}, lambda _: gain)
+            # A device's variables are mixed as one, in far fewer calls.
+            return parcels.split(self._times(ours[min(ours)].rows, theirs), variables)
+        apart = {peer: parcels.split(rows, variables) for peer, rows in theirs.items()}
+        return self.average(variables, apart, lambda _: gain)
 
     def count_inside(self, parts: Iterable[Tensor]) -> None:
         """Counts a message of these on each edge within the block."""

@@ -1,10 +1,12 @@
 """What crosses a border in a round: a row for each agent, with its variables side by side."""
 
-import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flower_dasa.errors import DivergedError
@@ -12,45 +14,53 @@ from flower_dasa.gossip.frames import Payload, ProtocolError
 from flower_dasa.mixing.cut import Border
 
 # Tensors over received bytes are only ever read.
-warnings.filterwarnings("ignore", "The given buffer is not writable", module=__name__)
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
-def pack(borders: Mapping[int, Border], parts: Sequence[Tensor]) -> dict[int, Tensor]:
-    """A new tensor for each neighbour. Those that need every row share one."""
+class Parcel(NamedTuple):
+    rows: Tensor
+    array: NDArray[Any]
+    """The same on the CPU, where NumPy's calls cost far less than torch's."""
+
+    @property
+    def payload(self) -> memoryview:
+        return self.array.data.cast("B")
+
+
+def pack(borders: Mapping[int, Border], parts: list[Tensor], k: int) -> dict[int, Parcel]:
+    """A new parcel for each neighbour. Those that need every row share one."""
     whole, parcels = None, {}
     for peer, border in borders.items():
-        if border.ours is not None:
-            parcels[peer] = torch.cat([part.index_select(0, border.ours) for part in parts], 1)
+        if border.ours is None:
+            parcels[peer] = whole = whole or _parcel(parts, k)
         else:
-            parcels[peer] = whole = torch.cat(parts, 1) if whole is None else whole  # type: ignore[arg-type]
+            parcels[peer] = _parcel([part.index_select(0, border.ours) for part in parts], k)
     return parcels
 
 
-def to_bytes(parcel: Tensor) -> memoryview:
-    return parcel.numpy(force=True).data.cast("B")
+def _parcel(parts: list[Tensor], k: int) -> Parcel:
+    rows = torch.cat(parts, 1)
+    array = (rows if rows.is_cpu else rows.cpu()).numpy()
+    if not np.isfinite(array).all():
+        raise diverged(k)
+    return Parcel(rows, array)
 
 
-def unpack(payload: Payload, border: Border, like: Tensor) -> Tensor:
-    """The neighbour's rows, each of which must be as one of `like` is."""
-    if len(payload) != border.theirs * like.shape[1] * like.itemsize:
+def diverged(k: int) -> DivergedError:
+    return DivergedError(f"training diverged at iteration {k}: the state is not finite (NaN)")
+
+
+def unpack(payload: Payload, border: Border, like: Parcel) -> Tensor:
+    """The neighbour's rows, each of which must be as one of ours is."""
+    if len(payload) != border.theirs * like.array.shape[1] * like.array.itemsize:
         raise ProtocolError("tensors of the wrong shape")
-    rows = torch.frombuffer(payload, dtype=like.dtype).view(border.theirs, -1)
-    return rows if like.is_cpu else rows.to(like.device)
-
-
-def check_ours(rows: Tensor, k: int) -> Tensor:
-    if not _is_finite(rows):
-        raise DivergedError(f"training diverged at iteration {k}: the state is not finite (NaN)")
-    return rows
-
-
-def check_theirs(rows: Tensor) -> Tensor:
-    if not _is_finite(rows):
+    array = np.frombuffer(payload, like.array.dtype).reshape(border.theirs, -1)
+    if not np.isfinite(array).all():
         raise ProtocolError("numbers that are not finite")
-    return rows
+    rows = torch.from_numpy(array)
+    return rows if like.rows.is_cpu else rows.to(like.rows.device)
 
 
-def _is_finite(x: Tensor) -> bool:
-    """By the squared norm, which is one pass, and which overflows only for values that no run survives."""
-    values = x.reshape(-1)
-    return math.isfinite(values.dot(values).item())
+def split(rows: Tensor, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Views of the variables in a parcel's rows."""
+    return dict(zip(like, rows.split_with_sizes([x.shape[1] for x in like.values()], 1), strict=True))
