@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from flower_dasa import algorithms, plugins, topology
+from flower_dasa import algorithms, plugins, scratch, topology
 from flower_dasa.errors import DasaError, DivergedError, NeighbourError, RunError, SplitError, StoppedError
 from flower_dasa.export import saving
 from flower_dasa.gossip.driver import Driver, Solitude
@@ -40,6 +40,7 @@ def run(
     peers = neighbours(graph, blocks, me)
     mesh = Mesh(blocks, me, peers, job.last, settings.network.timeout, lambda: secrets.randbits(63) or 1)
     with ExitStack() as stack:
+        stack.callback(scratch.release)
         stack.enter_context(_threads(settings.threads))
         # By default cuDNN rounds float32 to 10 bits, and adds in an order that changes from run to run.
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flower_dasa import plugins, randomness
+from flower_dasa import plugins, randomness, scratch
 from flower_dasa.config import Settings
 from flower_dasa.config.section import BatchSize
 from flower_dasa.errors import DasaError, InputError, RunError
@@ -140,7 +140,7 @@ class Task:
             rows, pieces, replay = size * len(self.data.agents), self._cut(*self.data.draw(k, size)), True
         self.evaluations += rows * len(points)
         self._loss_count += len(self.data.agents)
-        totals = [torch.empty_like(x, memory_format=torch.contiguous_format) for x in points]
+        totals = [scratch.empty(x.shape, x) for x in points]
         with BlameModel():
             for piece in pieces:
                 seeds = self._seeds(piece, k)

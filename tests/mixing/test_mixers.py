@@ -19,7 +19,7 @@ def mixer_of(like, **keys):
     settings = config.parse({"network": {"agents": len(like), "topology": "ring"} | keys})
     graph = topology.build(settings)
     mesh = Mesh([list(range(len(like)))], 0, [], 1, 1.0, lambda: 1)
-    exchange = Exchange(graph, Network(mesh, Solitude(), settings.network, False, None), like, (), False)
+    exchange = Exchange(graph, Network(mesh, Solitude(), settings.network, False, None), like[0], (), False)
     mixer = mixing.build(settings.network, graph)
     return lambda x: mixer.mix({"x": x.clone()}, exchange)["x"], exchange
 
@@ -100,3 +100,8 @@ def test_compressed_gossip_recovers_from_a_large_and_uneven_disagreement(topolog
         exchange.begin(k, {})
         x = mix(x)
     assert (x - start.mean(0)).norm() <= 1e-3 * start.norm()
+
+
+def test_a_block_too_large_for_one_slab_is_mixed_by_w():
+    x = torch.randn(70, 2**14, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    assert np.allclose(mixer_of(x)[0](x).numpy(), ring(70) @ x.numpy(), atol=1e-14)
