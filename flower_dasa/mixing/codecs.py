@@ -23,15 +23,6 @@ class Codec(ABC):
     def decode(self, code: Tensor, d: int) -> Tensor:
         """The difference that `code` stands for."""
 
-    def apply(self, code: Tensor, replica: Tensor) -> Tensor:
-        """Moves the replica on, and returns the estimate of what it replicates, which is only to be read."""
-        difference = self.decode(code, replica.shape[1])
-        if self.uptake == 1:
-            return replica.add_(difference)
-        estimate = replica + difference
-        replica.add_(difference, alpha=self.uptake)
-        return estimate
-
 
 def _blocks(values: Tensor, size: int) -> Tensor:
     return pad(values, (0, -values.shape[1] % size)).reshape(len(values), -1, size)
@@ -82,48 +73,52 @@ class Levels(Codec):
 
 
 class Largest(Codec):
-    """One byte for the largest of each group of at most 16 values: which it is, its sign and its rough size.
+    """One byte for the largest of each group of values: which it is, its sign and its rough size.
 
     A group's members lie far apart, so the few large values of a small layer don't compete. A member waits
     about `group` rounds for its turn, while gossip goes on pulling at its replica. A replica that took up the
     whole difference would then overshoot; one that takes 2/`group` of it bears a full gossip step.
+
+    The leading bits of a float are its logarithm, so sizes are counted down from the largest exponent in
+    each run of groups, which is that run's first byte.
     """
 
-    _SHARING = 64
-    """How many groups share a scale."""
+    _RUN = 32
 
-    def __init__(self, group: int) -> None:
+    def __init__(self, group: int, mantissa: int) -> None:
+        """There are at most 16 to a `group`, and a size keeps so many bits of its `mantissa`."""
         self.uptake = 2 / group
-        self._group, self._sizes = group, 128 // group
-        self._per_octave = self._sizes / 7
-        sizes = pad(2 ** -(torch.arange(self._sizes - 1.0) / self._per_octave), (0, 1))
-        self._values = pad(torch.cat([sizes, -sizes]).repeat(group), (0, 256))[:256]
-        self._places = torch.arange(256).div(2 * self._sizes, rounding_mode="floor").clamp(max=group - 1)
+        self._group, self._sizes, self._mantissa = group, 128 // group, mantissa
         self._members = torch.arange(group, dtype=torch.int32)[:, None]
+        # The middle of each size's range under an exponent of 0, and then zero for all that is smaller.
+        middles = 0x40000000 - ((2 * torch.arange(self._sizes - 1, dtype=torch.int32) + 1) << 22 - mantissa)
+        sizes = pad(middles.view(torch.float32), (0, 1))
+        self._values = pad(torch.cat([sizes, -sizes]).repeat(group), (0, 256))[:256]
+        self._places = (torch.arange(256) // (2 * self._sizes)).clamp(max=group - 1)
 
     def encode(self, difference: Tensor) -> Tensor:
         rows = len(difference)
-        groups = _blocks(difference.float(), self._group * self._SHARING).view(rows, self._group, -1)
-        # A float's bits order as its size does, so the place can ride in the lowest four through a plain max.
-        members = self._members.to(groups.device, non_blocking=True)
-        place = groups.view(torch.int32).bitwise_and(0x7FFFFFF0).bitwise_or_(members).amax(1, True) & 15
-        chosen = groups.gather(1, place.long()).view(rows, -1, self._SHARING)
-        sizes = chosen.abs()
-        scales = sizes.amax(2, keepdim=True).bfloat16()
-        digits = sizes.div_(scales.float().clamp_(min=1e-30)).log2_().mul_(-self._per_octave).round_()
-        digits.clamp_(0, self._sizes - 1).add_(chosen < 0, alpha=self._sizes)
-        return _join(scales, digits.add_(place.view(digits.shape), alpha=2 * self._sizes))
+        bits = _blocks(difference.float(), self._group * self._RUN).view(torch.int32)
+        # Each value's place rides in its lowest four bits, through a plain max and min.
+        members = self._members.to(bits.device, non_blocking=True)
+        groups = bits.view(rows, self._group, -1).bitwise_and_(~15).bitwise_or_(members).view(torch.float32)
+        most, least = groups.amax(1), groups.amin(1).neg_()
+        best = torch.maximum(most, least).abs_().view(torch.int32).view(rows, -1, self._RUN)
+        top = best.amax(2, keepdim=True).bitwise_or_(0x7FFFFF)
+        digits = (top - best).bitwise_right_shift_(23 - self._mantissa).clamp_(max=self._sizes - 1)
+        digits.add_(least.gt_(most).int().view(best.shape), alpha=self._sizes)
+        digits.add_(best.bitwise_and_(15), alpha=2 * self._sizes)
+        return torch.cat([top.bitwise_right_shift_(23), digits], 2).to(torch.uint8).flatten(1)
 
     def decode(self, code: Tensor, d: int) -> Tensor:
         rows = len(code)
-        scales, digits = _split(code, -(-d // (self._group * self._SHARING)))
-        digits = digits.flatten().int()
-        values = self._values.to(scales, non_blocking=True).index_select(0, digits)
+        exponents, digits = code.int().view(rows, -1, 1 + self._RUN).split_with_sizes([1, self._RUN], 2)
+        scales, digits = (exponents << 23).view(torch.float32), digits.flatten()
+        values = self._values.to(code.device, non_blocking=True).index_select(0, digits)
         place = self._places.to(code.device, non_blocking=True).index_select(0, digits).view(rows, 1, -1)
-        values = values.view(rows, -1, self._SHARING).mul_(scales).view(place.shape)
-        return (
-            values.new_zeros(rows, self._group, place.shape[2]).scatter_(1, place, values).flatten(1)[:, :d]
-        )
+        values = values.view(rows, -1, self._RUN).mul_(scales).view(place.shape)
+        groups = values.new_zeros(rows, self._group, place.shape[2]).scatter_(1, place, values)
+        return groups.flatten(1)[:, :d]
 
 
 _CODECS: dict[str, Codec] = {
@@ -131,8 +126,8 @@ _CODECS: dict[str, Codec] = {
     "8-bit": Levels(255, 1),
     "4-bit": Levels(15, 2),
     "ternary": Levels(3, 5, step=0.5),
-    "auto": Largest(9),
-    "sparse": Largest(16),
+    "auto": Largest(9, mantissa=1),
+    "sparse": Largest(16, mantissa=0),
 }
 
 

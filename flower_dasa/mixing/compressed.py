@@ -7,12 +7,11 @@ Only q travels. What it leaves out stays in x − r and is sent later, and the m
 
 import math
 
-from torch import Tensor
-
 from flower_dasa.gossip.frames import Payload, ProtocolError
 from flower_dasa.gossip.lanes import Lane
 from flower_dasa.mixing import parcels
-from flower_dasa.mixing.codecs import Codec, choose
+from flower_dasa.mixing.bundles import Bundle, bundle_up
+from flower_dasa.mixing.codecs import choose
 from flower_dasa.mixing.exchange import Exchange, Variables
 from flower_dasa.mixing.power import Mixer
 
@@ -26,32 +25,32 @@ class Compressed(Mixer):
         self._theirs: dict[int, Variables] = {}
 
     def mix(self, variables: Variables, exchange: Exchange) -> Variables:
-        codecs = {name: choose(self._compression, name in exchange.trackers) for name in variables}
-        if new := {name: x.clone() for name, x in variables.items() if name not in self.memory}:
-            self.memory |= new
+        bundles = bundle_up(variables, exchange.trackers, self._compression)
+        joined = {key: bundle.join(variables) for key, bundle in bundles.items()}
+        new = {key: x.clone() for key, x in joined.items() if key not in self.memory}
+        self.memory |= new
         for turn in range(self.rounds):
-            codes = {name: codecs[name].encode(x - self.memory[name]) for name, x in variables.items()}
+            codes = {key: bundles[key].encode(x, self.memory[key]) for key, x in joined.items()}
             exchange.count_inside([*codes.values(), *(() if turn else new.values())])
-            theirs = self._trade(variables, codecs, codes, exchange) if exchange.cut.borders else {}
-            ours = {name: codec.apply(codes[name], self.memory[name]) for name, codec in codecs.items()}
-            mixed = exchange.average(ours, theirs, lambda name: codecs[name].step)
-            for name, x in variables.items():
-                x.add_(mixed[name].sub_(ours[name]), alpha=codecs[name].step)
-        return variables
+            theirs = self._trade(bundles, joined, codes, exchange) if exchange.cut.borders else {}
+            ours = {key: bundle.apply(codes[key], self.memory[key]) for key, bundle in bundles.items()}
+            mixed = exchange.average(ours, theirs, lambda key: bundles[key].codec.step)
+            for key, x in joined.items():
+                x.add_(mixed[key].sub_(ours[key]), alpha=bundles[key].codec.step)
+        mixed = {name: x for key, bundle in bundles.items() for name, x in bundle.part(joined[key])}
+        return {name: mixed[name] for name in variables}
 
     def _trade(
-        self, variables: Variables, codecs: dict[str, Codec], codes: Variables, exchange: Exchange
+        self, bundles: dict[str, Bundle], joined: Variables, codes: Variables, exchange: Exchange
     ) -> dict[int, Variables]:
         """The estimates of the neighbours' rows."""
-        if not all(map(_is_finite, variables.values())):
+        if not _is_finite(joined):
             raise parcels.diverged(exchange.k)
         borders = exchange.cut.borders
         coded = parcels.pack(borders, list(codes.values()), exchange.k)
 
         def whole(peer: int) -> parcels.Parcel:
-            return parcels.pack({peer: borders[peer]}, [self.memory[name] for name in codes], exchange.k)[
-                peer
-            ]
+            return parcels.pack({peer: borders[peer]}, [self.memory[key] for key in codes], exchange.k)[peer]
 
         def write(peer: int, lane: Lane) -> Payload:
             """A neighbour that may have missed a difference gets the replicas too, after the codes."""
@@ -64,18 +63,18 @@ class Compressed(Mixer):
             border, replicas = borders[peer], self._theirs.setdefault(peer, {})
             end = border.theirs * coded[peer].array.shape[1]
             if len(payload) > end:
-                sent = parcels.split(parcels.unpack(bytes(payload[end:]), border, whole(peer)), variables)
-                replicas |= {name: rows.clone() for name, rows in sent.items()}
+                sent = parcels.split(parcels.unpack(bytes(payload[end:]), border, whole(peer)), joined)
+                replicas |= {key: rows.clone() for key, rows in sent.items()}
             elif not replicas.keys() >= codes.keys():
                 raise ProtocolError("a difference from a replica that it never sent")
             theirs = parcels.split(parcels.unpack(payload[:end], border, coded[peer]), codes)
-            estimates = {name: codecs[name].apply(code, replicas[name]) for name, code in theirs.items()}
-            if not all(map(_is_finite, estimates.values())):
+            estimates = {key: bundles[key].apply(code, replicas[key]) for key, code in theirs.items()}
+            if not _is_finite(estimates):
                 raise ProtocolError("a difference that is not finite")
             return estimates
 
         return exchange.trade(write, read)
 
 
-def _is_finite(x: Tensor) -> bool:
-    return math.isfinite(x.sum().item())
+def _is_finite(variables: Variables) -> bool:
+    return all(math.isfinite(x.sum().item()) for x in variables.values())
