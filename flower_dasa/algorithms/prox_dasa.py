@@ -15,7 +15,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from flower_dasa import schedules
+from flower_dasa import schedules, scratch
 from flower_dasa.algorithms.steps import slabs, track
 from flower_dasa.errors import InputError
 from flower_dasa.estimators import Estimator
@@ -47,16 +47,19 @@ class ProxDasa(Algorithm):
         return State(x=x, z=torch.zeros_like(x), **self.estimator.init(x))
 
     def step(self, state: State, k: int, agents: Agents) -> None:
-        self.average(state, self.estimator(state, k, agents), k, agents)
-        state.x, state.z = agents.mix(x=state.x, z=state.z)
+        x = self.move(state, k, agents)
+        state.z.lerp_(self.estimator(state, k, agents), self.alpha(k))
+        state.x = x  # frees the old one for the mix
+        state.x, state.z = agents.mix(x=x, z=state.z)
 
-    def average(self, state: State, direction: Tensor, k: int, agents: Agents) -> None:
-        """Turns x and z into x̃ and z̃, given ũ."""
-        alpha, gamma = self.alpha(k), self.gamma
-        for x, z, u in slabs(state.x, state.z, direction):
-            y = agents.prox(x.sub(z, alpha=gamma), gamma)
-            x.lerp_(y, alpha)
-            z.lerp_(u, alpha)
+    def move(self, state: State, k: int, agents: Agents) -> Tensor:
+        """x̃, which needs no new gradient, and so can travel while that is computed."""
+        alpha, gamma, moved = self.alpha(k), self.gamma, scratch.empty(state.x.shape, state.x)
+        for x, z, out in slabs(state.x, state.z, moved):
+            y = agents.prox(torch.sub(x, z, alpha=gamma, out=out), gamma)
+            torch.lerp(x, y, alpha, out=out)
+        agents.send(x=moved)
+        return moved
 
 
 class ProxDasaGT(ProxDasa):
@@ -66,8 +69,9 @@ class ProxDasaGT(ProxDasa):
         return State(u=torch.zeros_like(x), v=torch.zeros_like(x), **vars(super().init(x)))
 
     def step(self, state: State, k: int, agents: Agents) -> None:
+        x = self.move(state, k, agents)
         v = self.estimator(state, k, agents)
         track(state.u, v, state.v)
-        state.v = v
-        self.average(state, state.u, k, agents)
-        state.x, state.z, state.u = agents.mix(x=state.x, z=state.z, u=state.u)
+        state.z.lerp_(state.u, self.alpha(k))
+        state.x, state.v = x, v
+        state.x, state.z, state.u = agents.mix(x=x, z=state.z, u=state.u)

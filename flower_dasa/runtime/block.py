@@ -12,6 +12,7 @@ from flower_dasa.export.measures import Judge
 from flower_dasa.gossip.network import Network
 from flower_dasa.gossip.roster import digest
 from flower_dasa.method import State
+from flower_dasa.mixing import overlap
 from flower_dasa.mixing.exchange import Exchange
 from flower_dasa.runtime.job import Job
 from flower_dasa.tally import Reduce
@@ -61,6 +62,8 @@ class Block:
         self._stepped = False
         replicated = settings.network.compression != "none"
         self.exchange = Exchange(topology, network, self.task.x0, self.algorithm.trackers, replicated)
+        worthwhile = len(network.mesh.blocks) > 1 and self.task.x0.nbytes >= overlap.WORTHWHILE_BYTES
+        self._overlap = overlap.Overlap(self.mixer, self.exchange, worthwhile)
         # Room for a few variables of every agent of a block, or for float64 sums of weights and buffers.
         values = self.task.x0.numel() + sum(buffer[0].numel() for buffer in self.task.buffers.values())
         network.allow(max(4, len(vars(self.state))) * 8 * values * max(map(len, network.mesh.blocks)))
@@ -101,7 +104,10 @@ class Block:
 
     def step(self, k: int) -> None:
         self.exchange.begin(k, vars(self.state))
-        returned: object = self.algorithm.step(self.state, k, self)
+        try:
+            returned: object = self.algorithm.step(self.state, k, self)
+        finally:
+            self._overlap.settle()
         if not self._stepped:
             self._stepped = True
             self._check_state(returned)
@@ -132,8 +138,11 @@ class Block:
             (self._transform(at_new, k), self._transform(at_old, k)) if self._transform else (at_new, at_old)
         )
 
+    def send(self, **variables: Tensor) -> None:
+        self._overlap.send(variables)
+
     def mix(self, **variables: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.mixer.mix(variables, self.exchange).values())
+        return tuple(self._overlap.mix(variables).values())
 
     def is_finite(self) -> bool:
         return all(bool(torch.isfinite(x.sum())) for x in vars(self.state).values())

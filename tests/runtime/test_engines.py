@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ import torch
 import flower_dasa
 from flower_dasa import config
 from flower_dasa.errors import DivergedError, NeighbourError, RunError
+from flower_dasa.mixing import overlap
 from flower_dasa.runtime.job import Job
 from flower_dasa.tasks.given import Given
 from tests.gossip.nodes import free_addresses, run_nodes
@@ -73,17 +75,47 @@ def test_every_method_and_mixer_does_on_the_wire_what_it_does_in_one_process(key
             assert end.summary[name] == pytest.approx(local.summary[name])
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"algorithm.name": "prox-dasa"},
+        {"algorithm.name": "prox-dasa-gt", "network.acceleration": "chebyshev", "network.rounds": 3},
+        {"algorithm.name": "prox-dasa-gt", "network.compression": "auto"},
+    ],
+    ids=str,
+)
+def test_x_travelling_during_the_gradient_changes_nothing_but_a_header(keys, monkeypatch):
+    monkeypatch.setattr(overlap, "WORTHWHILE_BYTES", 0)
+    keys = LASSO.keys(40) | keys
+    local = flower_dasa.train(LASSO.model(), LASSO.data(), settings=keys)
+    for end in on_nodes(keys):
+        assert np.allclose(naive.flat(end.state_dict), naive.flat(local.state_dict), rtol=0, atol=1e-10)
+        headers = 40 * local.summary["rounds"] * 2 * 64
+        assert end.summary["bytes_sent"] == local.summary["bytes_sent"] + headers
+
+
+class Failing(torch.nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        if self.calls > 60:
+            raise KeyError("no such sensor")
+        return super().forward(x)
+
+
+def test_a_model_that_fails_while_x_travels_leaves_no_thread_waiting(monkeypatch):
+    monkeypatch.setattr(overlap, "WORTHWHILE_BYTES", 0)
+    settings = config.parse(LASSO.keys(500), {"network.peers": free_addresses(4)})
+    given = {agent: Given(Failing(5, 1), train=LASSO.data()) for agent in range(4)}
+    ends = run_nodes({agent: Job(settings, own) for agent, own in given.items()})
+    assert all("no such sensor" in str(end) for end in ends)
+    stacks = map(traceback.extract_stack, sys._current_frames().values())
+    assert not [call for stack in stacks for call in stack if call.name == "until"]
+
+
 @pytest.mark.parametrize("engine", ["local", "processes"])
 def test_an_exception_in_the_model_is_named(engine):
-    class Failing(torch.nn.Linear):
-        calls = 0
-
-        def forward(self, x):
-            self.calls += 1
-            if self.calls > 60:
-                raise KeyError("no such sensor")
-            return super().forward(x)
-
     with pytest.raises(RunError, match=r"the model or its loss failed.*: KeyError: 'no such sensor'"):
         flower_dasa.train(Failing(5, 1), LASSO.data(), settings=LASSO.keys(500), engine=engine)
     assert not psutil.Process().children()
