@@ -4,6 +4,7 @@ python -m benchmarks.compression DATA bytes|accuracy CODE [METHOD]...     (`byte
 """
 
 import itertools
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -11,16 +12,17 @@ from pathlib import Path
 import flower_dasa
 from benchmarks.devices import Devices
 from benchmarks.namespaces import hosts
+from benchmarks.tables import header, row
 
-METHODS = {"prox-dasa": 2, "prox-dasa-gt": 3}
-"""How many variables each sends."""
-WEIGHTS = 25_010
+METHODS = ["prox-dasa", "prox-dasa-gt"]
+SPLITS = list(itertools.product(("mnist", "fashion-mnist"), ("iid", "sorted")))
+SEEDS = 3
 
 
-def keys(data: str, method: str, compression: str) -> dict:
+def keys(folder: str, method: str, split: tuple[str, str], compression: str) -> dict:
     return {
         "export": "average",
-        "data": {"train": "mnist", "root": str(Path(data).resolve())},
+        "data": {"train": split[0], "partition": split[1], "root": str(Path(folder).resolve())},
         "model.name": "lenet",
         "algorithm.name": method,
         "regularizer.strength": 1e-4,
@@ -29,48 +31,50 @@ def keys(data: str, method: str, compression: str) -> dict:
     }
 
 
-def on_an_interface(data: str, code: str, method: str) -> tuple[float, float]:
+def on_an_interface(chosen: dict) -> tuple[float, float]:
     """Bytes a device sends in an iteration, under TLS: by its interface, and by `bytes_sent`.
 
     Each is the difference between a long run and a short one, which leaves out set-up and the export.
     """
     totals = []
-    for iterations in (50, 550):
+    for iterations in (200, 1200):
         with tempfile.TemporaryDirectory() as folder, hosts(4) as network:
-            addresses, prefixes = (
-                [f"{host.address}:7000" for host in network],
-                [host.prefix for host in network],
-            )
-            chosen = keys(data, method, code) | {"iterations": iterations}
-            with Devices(Path(folder), chosen, addresses, prefixes) as devices:
+            addresses = [f"{host.address}:7000" for host in network]
+            prefixes = [host.prefix for host in network]
+            with Devices(Path(folder), chosen | {"iterations": iterations}, addresses, prefixes) as devices:
                 devices.start(*devices.agents)
                 summary = devices.finish()
             totals.append((sum(host.traffic()[0] for host in network) / 4, summary["bytes_sent"]))
-    return tuple((long - short) / 500 for short, long in zip(*totals, strict=True))
+    return tuple((long - short) / 1000 for short, long in zip(*totals, strict=True))
 
 
-def count_bytes(data: str, code: str, methods: list[str]) -> None:
-    print("| Method | float32 | On the interface | Fewer by | `bytes_sent` |\n|---|---|---|---|---|")
+def count_bytes(folder: str, code: str, methods: list[str]) -> None:
+    header("Method", "Data", "Compression", "On the interface", "Fewer by", "`bytes_sent`")
     for method in methods:
-        (counted, reported), raw = on_an_interface(data, code, method), 2 * METHODS[method] * 4 * WEIGHTS
-        cells = f"{raw:,} | {counted:,.0f} | {raw / counted:.1f}× | {reported:,.0f}"
-        print(f"| {method} | {cells} |", flush=True)
+        plain = None
+        for split, compression in [(SPLITS[0], "none"), *((split, code) for split in SPLITS)]:
+            counted, reported = on_an_interface(keys(folder, method, split, compression))
+            plain = plain or counted
+            share = f"{reported:,.0f} ({reported / counted - 1:+.1%})"
+            row(method, ", ".join(split), compression, f"{counted:,.0f}", f"{plain / counted:.1f}×", share)
 
 
-def compare_accuracy(data: str, code: str, methods: list[str]) -> None:
-    print("| Method | Data | Uncompressed | Compressed | Points |\n|---|---|---|---|---|")
-    for method, name, partition in itertools.product(methods, ("mnist", "fashion-mnist"), ("iid", "sorted")):
-        table = {"train": name, "partition": partition}
+def compare_accuracy(folder: str, code: str, methods: list[str]) -> None:
+    def accuracies(chosen: dict) -> list[float]:
+        runs = (flower_dasa.train(settings=chosen, seed=seed) for seed in range(SEEDS))
+        return [100 * run.summary["test_accuracy"] for run in runs]
+
+    header("Method", "Data", "Uncompressed", "Compressed", "Points", "By seed")
+    for method, split in itertools.product(methods, SPLITS):
         plain, coded = (
-            flower_dasa.train(data=table, settings=keys(data, method, compression)).summary["test_accuracy"]
-            for compression in ("none", code)
+            accuracies(keys(folder, method, split, compression)) for compression in ("none", code)
         )
-        print(
-            f"| {method} | {name}, {partition} | {plain:.2%} | {coded:.2%} | {100 * (coded - plain):+.2f} |",
-            flush=True,
-        )
+        gains = [after - before for before, after in zip(plain, coded, strict=True)]
+        means = (f"{statistics.mean(plain):.2f}%", f"{statistics.mean(coded):.2f}%")
+        each = ", ".join(f"{gain:+.2f}" for gain in gains)
+        row(method, ", ".join(split), *means, f"{statistics.mean(gains):+.2f}", each)
 
 
 if __name__ == "__main__":
-    folder, part, code, *methods = sys.argv[1:]
-    {"bytes": count_bytes, "accuracy": compare_accuracy}[part](folder, code, methods or list(METHODS))
+    data, part, codec, *named = sys.argv[1:]
+    {"bytes": count_bytes, "accuracy": compare_accuracy}[part](data, codec, named or METHODS)

@@ -51,6 +51,8 @@ def hosts(count: int) -> Iterator[list[Host]]:
             )
             for interface in ("lo", INTERFACE):
                 _ip("-n", host.namespace, "link", "set", interface, "up")
+            # Packets of an Ethernet's size, each with its own headers, and not the kernel's bundles of them.
+            _ip("-n", host.namespace, "link", "set", INTERFACE, "gso_max_segs", "1")
             made.append(host)
         yield made
 

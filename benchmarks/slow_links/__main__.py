@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.devices import Devices
 from benchmarks.namespaces import INTERFACE, Host, hosts
 from benchmarks.slow_links.entries import DECENT, ENTRIES, HOSTS, TARGET, Entry, keys, longer, tune
+from benchmarks.tables import header, row
 
 SHAPING = ["tbf", "rate", "10mbit", "burst", "16kb", "latency", "400ms"]
 
@@ -55,13 +56,13 @@ def run(entry: Entry, data: Path) -> tuple[float, float]:
 
 def race(data: Path) -> None:
     """A cosine needs its length in advance, so each entry runs at growing lengths until one is enough."""
-    print("| Method | Compression | Batch | Iterations | Seconds | Test accuracy |\n" + "|---" * 6 + "|")
+    header("Method", "Compression", "Batch", "Iterations", "Seconds", "Test accuracy")
     for tuned in ENTRIES:
         for entry in (longer(tuned, rungs) for rungs in range(-1, 6)):
             seconds, accuracy = run(entry, data)
             if accuracy >= TARGET:
                 break
-        print("|", *(f"{cell} |" for cell in (*entry[:4], f"{seconds:.2f}", f"{accuracy:.2%}")), flush=True)
+        row(*entry[:4], f"{seconds:.2f}", f"{accuracy:.2%}")
 
 
 if __name__ == "__main__":

@@ -29,13 +29,14 @@ class Entry(NamedTuple):
 
 
 ENTRIES = [
-    Entry(DECENT, "none", 128, 60, 6.4),
-    Entry("prox-dasa", "sparse", 16, 283, 0.8),
-    Entry("momentum", "sparse", 32, 84, 3.2),
-    Entry("momentum", "auto", 64, 71, 3.2),
-    Entry(DECENT, "none", 512, 50, 6.4),
-    Entry("prox-dasa", "sparse", 32, 238, 0.8),
-    Entry("dsgd", "sparse", 32, 168, 0.8),
+    Entry(DECENT, "none", 128, 60, 2.84, 0.2),
+    Entry(DECENT, "none", 512, 70, 2.84, 0.2),
+    Entry("prox-dasa", "sparse", 16, 238, 0.533, 0.5),
+    Entry("prox-dasa", "sparse", 32, 200, 0.8, 0.25),
+    Entry("dsgd", "sparse", 16, 200, 0.8),
+    Entry("dsgd", "sparse", 32, 141, 1.2),
+    Entry("momentum", "sparse", 32, 119, 1.42, 0.2),
+    Entry("momentum", "auto", 64, 84, 2.13, 0.2),
 ]
 
 
@@ -84,23 +85,27 @@ def longer(entry: Entry, rungs: int = 1) -> Entry:
 
 
 def tune(entry: Entry, data: Path) -> Entry:
-    """The fewest iterations, from the entry's up, that reach the target at their best step and α."""
+    """The fewest iterations that reach the target at their best step and α."""
     rows = mnist(data)[0]
     train, held_out = ((rows.x[part], rows.y[part]) for part in (slice(20_000), slice(-5_000, None)))
 
-    def errors(step: float, alpha: float) -> float:
-        tried = keys(entry._replace(step=step, alpha=alpha), data)
+    def errors(length: Entry, alpha: float, step: float) -> float:
+        tried = keys(length._replace(step=step, alpha=alpha), data)
         try:
             return 1 - flower_dasa.train(data=train, test=held_out, settings=tried).summary["test_accuracy"]
         except DivergedError:
             return 1.0
 
-    alphas = {"dsgd": [1.0], "prox-dasa": [0.2, 0.4, 0.8]}.get(entry.method, [0.1, 0.2, 0.4])
-    while True:
-        steps = {alpha: best_step(partial(errors, alpha=alpha), entry.step, 1.5) for alpha in alphas}
+    def best(length: Entry) -> tuple[Entry, bool]:
+        steps = {alpha: best_step(partial(errors, length, alpha), length.step, 1.5) for alpha in alphas}
         alpha, (step, error) = min(steps.items(), key=lambda pair: pair[1][1])
-        entry = entry._replace(step=step, alpha=alpha)
-        print(f"{entry}: {1 - error:.2%}", flush=True)
-        if 1 - error >= TARGET:
-            return entry
-        entry = longer(entry)
+        print(f"{(found := length._replace(step=step, alpha=alpha))}: {1 - error:.2%}", flush=True)
+        return found, 1 - error >= TARGET
+
+    alphas = {"dsgd": [1.0], "prox-dasa": [0.25, 0.5, 1.0]}.get(entry.method, [0.1, 0.2, 0.4])
+    entry, enough = best(entry)
+    while enough and (shorter := best(longer(entry, -1)))[1]:
+        entry = shorter[0]
+    while not enough:
+        entry, enough = best(longer(entry))
+    return entry

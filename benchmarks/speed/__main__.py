@@ -16,7 +16,8 @@ from torch.utils.data import Dataset
 
 from benchmarks.devices import Devices
 from benchmarks.speed import decent, deployment, fedavg, grpc_floor, memory, ours, plain
-from benchmarks.speed.cases import CASES, LENET_1, LENET_32, MLP
+from benchmarks.speed.cases import CASES, LENET_1, LENET_32, MLP, SAVED_ROWS
+from benchmarks.tables import header, row
 from tests.gossip.nodes import free_addresses
 
 Timer = Callable[[], tuple[float, float]]
@@ -33,16 +34,6 @@ def race(repeats: int, *timers: Timer) -> list[tuple[float, str]]:
     return results
 
 
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
 def versus(name: str, mine: tuple[float, str], theirs: tuple[float, str], *more: object) -> None:
     row(name, mine[1], theirs[1], f"{theirs[0] / mine[0]:.1f}×", *more)
 
@@ -56,22 +47,23 @@ def lenet(repeats: int) -> None:
 
 
 def peers(repeats: int, *cases: str) -> None:
-    header("Case", "Flower DASA", "Decent-DP", "Ratio", "Floor: gradients", "Floor: gRPC")
+    header("Case", "Flower DASA", "Decent-DP", "Ratio", "Floor: gradients", "Floor: gRPC", "Step and gRPC")
     for case in cases:
         iterations = ITERATIONS[case]
-        length = 2 * 4 * sum(parameter.numel() for parameter in CASES[case].model().parameters())
         for count in (8, 2) if case != LENET_32 else (8,):
             timers = [
-                partial(decent.time, case, count, iterations // 2),
-                partial(ours.time, case, count, iterations // 2, "processes"),
-                partial(ours.time, case, count, iterations),
-                partial(grpc_floor.time, length, count, 400),
+                partial(decent.time, case, count, iterations),
+                partial(ours.time, case, count, iterations, "processes"),
+                partial(ours.time, case, count, 2 * iterations),
                 partial(plain.gradient_floor, case, count),
+                partial(grpc_floor.time, case, count, iterations, stepping=False),
+                partial(grpc_floor.time, case, count, iterations, stepping=True),
             ]
-            theirs, processes, local, wire, gradients = race(repeats, *timers)
+            theirs, processes, local, *floors = race(repeats, *timers)
+            cells = [f"{middle:.3g}" for middle, _ in floors]
             if count == 8:
-                versus(f"{case}: `local`, 8 agents", local, theirs, f"{gradients[0]:.3g}", "")
-            versus(f"{case}: {count} processes", processes, theirs, f"{gradients[0]:.3g}", f"{wire[0]:.3g}")
+                versus(f"{case}: `local`, 8 agents", local, theirs, cells[0], "", "")
+            versus(f"{case}: {count} processes", processes, theirs, *cells)
 
 
 def flower(repeats: int) -> None:
@@ -83,7 +75,7 @@ def flower(repeats: int) -> None:
 
 def scale(_: int) -> None:
     header("Agents", "ms an iteration", "µs an agent", "Set-up, s", "Peak MB")
-    for agents, iterations in ((102, 500), (1024, 100), (10_240, 15)):
+    for agents, iterations in ((102, 500), (1024, 100), (10_240, 40)):
         summary, megabytes = memory.simulation(agents, iterations)
         each = summary["seconds_per_iteration"]
         row(
@@ -105,7 +97,8 @@ def million(_: int) -> None:
 
 def _memory(case: str, model: str, iterations: int) -> None:
     bare, samples = memory.peak("import torch")[1], memory.device(case, model, iterations)
-    header(f"Peak MB, `{model}`", "Over a bare `import torch`")
+    bare += CASES[case].data(SAVED_ROWS)[0].nbytes / 1e6
+    header(f"Peak MB, `{model}`", "Over a bare `import torch` and the data")
     for k in (iterations * share // 100 for share in (15, 55, 95)):
         row(f"at iteration {k:,}", int(next(peak for reached, peak in samples if reached >= k) - bare))
     row("after the export", int(samples[-1][1] - bare))

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from flower_dasa.tasks import architectures
 
+SAVED_ROWS = 1024
+
 
 class Recurrent(nn.Module):
     def __init__(self, input_shape: tuple[int, ...], outputs: int) -> None:
@@ -39,7 +41,7 @@ class Case:
 
     def save(self, folder: Path) -> str:
         """The path of a new file of data."""
-        np.savez(folder / "data.npz", **dict(zip("xy", self.data(1024), strict=True)))
+        np.savez(folder / "data.npz", **dict(zip("xy", self.data(SAVED_ROWS), strict=True)))
         return str(folder / "data.npz")
 
 

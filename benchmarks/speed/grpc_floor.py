@@ -1,6 +1,9 @@
-"""x and z to both ring neighbours over bare gRPC streams, with no arithmetic and no protocol.
+"""x and z to both ring neighbours over bare gRPC streams, with no protocol and no mixing.
 
-python -m benchmarks.speed.grpc_floor BYTES PROCESSES ITERATIONS
+With STEPPING at 1, each process also takes a lone agent's step between rounds, which shows what the two cost
+when they share the cores and their caches. With 0 there is no arithmetic.
+
+python -m benchmarks.speed.grpc_floor CASE PROCESSES ITERATIONS STEPPING
 """
 
 import multiprocessing
@@ -12,9 +15,19 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import grpc
+import torch
+
+from benchmarks.speed import ours
+from benchmarks.speed.cases import CASES
+from flower_dasa.runtime.block import Block
+
+WARM_UP = 50
 
 
-def _worker(rank: int, size: int, length: int, iterations: int, ports: list[int], barrier) -> None:
+def _worker(
+    rank: int, case: str, size: int, iterations: int, stepping: int, ports: list[int], barrier
+) -> None:
+    length = 2 * sum(parameter.nbytes for parameter in CASES[case].model().parameters())
     outboxes = {peer: SimpleQueue() for peer in {(rank + 1) % size, (rank - 1) % size}}
     handler = grpc.unary_stream_rpc_method_handler(lambda request, _: iter(outboxes[request[0]].get, None))
     server = grpc.server(
@@ -26,26 +39,37 @@ def _worker(rank: int, size: int, length: int, iterations: int, ports: list[int]
     options = [("grpc.enable_http_proxy", 0), ("SingleThreadedUnaryStream", 1)]
     channels = [grpc.insecure_channel(f"127.0.0.1:{ports[peer]}", options) for peer in outboxes]
     streams = [channel.unary_stream("/floor/read")(bytes([rank]), timeout=300) for channel in channels]
-    for k in range(-50, iterations):
-        if k == 0:
-            began = clock.perf_counter()
+    ends, step = [], Block.step
+
+    def trade() -> None:
+        payload = bytes(length)
         for outbox in outboxes.values():
-            outbox.put(bytes(length))
+            outbox.put(payload)
         for stream in streams:
             next(stream)
+        ends.append(clock.perf_counter())
+
+    if stepping:
+        Block.step = lambda block, k: (step(block, k), trade())
+        ours.time(case, 1, WARM_UP + iterations)
+    else:
+        for _ in range(WARM_UP + iterations):
+            trade()
     if rank == 0:
-        print((clock.perf_counter() - began) / iterations, flush=True)
+        print((ends[-1] - ends[WARM_UP - 1]) / iterations, flush=True)
     barrier.wait()
     os._exit(0)
 
 
-def time(length: int, processes: int, iterations: int) -> tuple[float, float]:
-    command = [sys.executable, "-m", __name__, str(length), str(processes), str(iterations)]
+def time(case: str, processes: int, iterations: int, stepping: bool) -> tuple[float, float]:
+    command = [sys.executable, "-m", __name__, case, str(processes), str(iterations), str(int(stepping))]
     return float(subprocess.check_output(command, timeout=600)), 0.0
 
 
 if __name__ == "__main__":
-    length, count, iterations = map(int, sys.argv[1:])
-    shared = (multiprocessing.Array("i", count), multiprocessing.Barrier(count))
+    torch.set_num_threads(1)
+    count, *rest = map(int, sys.argv[2:])
+    forking = multiprocessing.get_context("fork")
+    shared = (forking.Array("i", count), forking.Barrier(count))
     for number in range(count):
-        multiprocessing.Process(target=_worker, args=(number, count, length, iterations, *shared)).start()
+        forking.Process(target=_worker, args=(number, sys.argv[1], count, *rest, *shared)).start()

@@ -11,13 +11,14 @@ from benchmarks.devices import Devices
 from benchmarks.speed.cases import CASES, MLP
 from tests.gossip.nodes import free_addresses
 
+KIB = 1024 / 1e6
 PEAK = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
 def peak(code: str) -> tuple[list[str], float]:
     """What the code prints, and its process's peak resident megabytes."""
     *printed, kilobytes = subprocess.check_output([sys.executable, "-c", code + PEAK], text=True).splitlines()
-    return printed, int(kilobytes) / 1e3
+    return printed, int(kilobytes) * KIB
 
 
 def simulation(agents: int, iterations: int) -> tuple[dict, float]:
@@ -35,7 +36,7 @@ def device(case: str, model: str, iterations: int) -> list[tuple[int, float]]:
             devices.start(0, 1)
             process = devices.processes[0]
             while len(status := Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")) > 1:
-                samples.append((devices.iteration(0), int(status[1].split()[0]) / 1e3))
+                samples.append((devices.iteration(0), int(status[1].split()[0]) * KIB))
                 time.sleep(0.5)
             devices.finish()
     return samples

@@ -1,4 +1,4 @@
-"""Gives a codec work of the right size: a device's variables all at once, a large block's a slab at a time."""
+"""Work of the right size for a codec: a device's variables all at once, a large block's a slab at a time."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple

@@ -5,7 +5,10 @@
 Only q travels. What it leaves out stays in x − r and is sent later, and the mean of x is never changed.
 """
 
+import hashlib
 import math
+
+from torch import Tensor
 
 from flower_dasa.gossip.frames import Payload, ProtocolError
 from flower_dasa.gossip.lanes import Lane
@@ -14,6 +17,7 @@ from flower_dasa.mixing.bundles import Bundle, bundle_up
 from flower_dasa.mixing.codecs import choose
 from flower_dasa.mixing.exchange import Exchange, Variables
 from flower_dasa.mixing.power import Mixer
+from flower_dasa.tally import Reduce
 
 
 class Compressed(Mixer):
@@ -23,16 +27,25 @@ class Compressed(Mixer):
         super().__init__(rounds, 1 - choose(compression, tracker=False).step * (1 - rho))
         self._compression = compression
         self._theirs: dict[int, Variables] = {}
+        self._origin: Variables = {}
+
+    def prepare(self, start: Variables, agree: Reduce) -> None:
+        """Keeps the rows that every agent starts from, which make replicas that need not be sent."""
+        mine = {name: _fingerprints(x) for name, x in start.items() if x.dim() == 2}
+        everyone = agree("origin", lambda: mine)
+        common = [name for name, own in mine.items() if len(own) == 1 and everyone.get(name) == own]
+        self._origin = {name: start[name][:1].clone() for name in common}
 
     def mix(self, variables: Variables, exchange: Exchange) -> Variables:
         bundles = bundle_up(variables, exchange.trackers, self._compression)
         joined = {key: bundle.join(variables) for key, bundle in bundles.items()}
+        known = self._start(bundles, exchange)
         new = {key: x.clone() for key, x in joined.items() if key not in self.memory}
         self.memory |= new
         for turn in range(self.rounds):
             codes = {key: bundles[key].encode(x, self.memory[key]) for key, x in joined.items()}
             exchange.count_inside([*codes.values(), *(() if turn else new.values())])
-            theirs = self._trade(bundles, joined, codes, exchange) if exchange.cut.borders else {}
+            theirs = self._trade(bundles, joined, codes, exchange, known and not turn)
             ours = {key: bundle.apply(codes[key], self.memory[key]) for key, bundle in bundles.items()}
             mixed = exchange.average(ours, theirs, lambda key: bundles[key].codec.step)
             for key, x in joined.items():
@@ -40,13 +53,27 @@ class Compressed(Mixer):
         mixed = {name: x for key, bundle in bundles.items() for name, x in bundle.part(joined[key])}
         return {name: mixed[name] for name in variables}
 
+    def _start(self, bundles: dict[str, Bundle], exchange: Exchange) -> bool:
+        """Whether this is iteration 0 and the replicas, ours and the neighbours', can start at the origin."""
+        if exchange.k:
+            self._origin = {}
+        if not all(name in self._origin for bundle in bundles.values() for name in bundle.names):
+            return False
+        for key, bundle in bundles.items():
+            row = bundle.join(self._origin)
+            self.memory[key] = row.repeat(exchange.cut.size, 1)
+            for peer, border in exchange.cut.borders.items():
+                self._theirs.setdefault(peer, {})[key] = row.repeat(border.theirs, 1)
+        return True
+
     def _trade(
-        self, bundles: dict[str, Bundle], joined: Variables, codes: Variables, exchange: Exchange
+        self, bundles: dict[str, Bundle], joined: Variables, codes: Variables, exchange: Exchange, known: bool
     ) -> dict[int, Variables]:
-        """The estimates of the neighbours' rows."""
+        """The estimates of the neighbours' rows. If `known`, every neighbour has our replicas as they are."""
+        if not (borders := exchange.cut.borders):
+            return {}
         if not _is_finite(joined):
             raise parcels.diverged(exchange.k)
-        borders = exchange.cut.borders
         coded = parcels.pack(borders, list(codes.values()), exchange.k)
 
         def whole(peer: int) -> parcels.Parcel:
@@ -54,10 +81,9 @@ class Compressed(Mixer):
 
         def write(peer: int, lane: Lane) -> Payload:
             """A neighbour that may have missed a difference gets the replicas too, after the codes."""
-            if lane.in_step.issuperset(codes):
-                return coded[peer].payload
+            in_step = known or lane.in_step.issuperset(codes)
             lane.in_step.update(codes)
-            return b"".join([coded[peer].payload, whole(peer).payload])
+            return coded[peer].payload if in_step else b"".join([coded[peer].payload, whole(peer).payload])
 
         def read(peer: int, payload: Payload) -> Variables:
             border, replicas = borders[peer], self._theirs.setdefault(peer, {})
@@ -78,3 +104,9 @@ class Compressed(Mixer):
 
 def _is_finite(variables: Variables) -> bool:
     return all(math.isfinite(x.sum().item()) for x in variables.values())
+
+
+def _fingerprints(x: Tensor) -> set[str]:
+    """One, if all the rows are the same."""
+    rows = x[:1] if x.equal(x[:1].expand_as(x)) else x
+    return {hashlib.sha256(row.numpy(force=True).tobytes()).hexdigest() for row in rows}

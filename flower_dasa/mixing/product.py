@@ -13,7 +13,7 @@ _SUM = 0
 _DENSE_UP_TO, _ON_LONG_ROWS, _LONG = 8, 2, 2048
 """A dense product wins while it does at most so many times the arithmetic."""
 _SLAB_BYTES, _FEWEST_ROWS = 2**22, 8
-"""torch's sparse product can't write into given memory, so it makes a slab of rows at a time, in the cache."""
+"""torch's sparse product can't write into given memory, so it makes a cache-sized slab at a time."""
 
 
 class _Slab(NamedTuple):

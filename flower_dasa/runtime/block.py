@@ -59,6 +59,7 @@ class Block:
         self.algorithm = algorithms.build(settings, problem)
         self.state = self.algorithm.init(self.spread(self.task.x0))
         self._check_state()
+        self.mixer.prepare(vars(self.state), agree)
         self._stepped = False
         replicated = settings.network.compression != "none"
         self.exchange = Exchange(topology, network, self.task.x0, self.algorithm.trackers, replicated)

@@ -88,10 +88,11 @@ def plan(block: Block) -> dict[str, Any]:
 def survey(block: Block, history: History, k: int, reduce: Reduce) -> tuple[Point, dict[str, Any]]:
     """The agents' mean, and the line of metrics.jsonl about it."""
     task, rows = block.task, block.settings.report.rows
-    spent = {"agents": len(block.agents), "gradients": task.evaluations, "bytes": block.exchange.bytes_sent}
-    spent = reduce("spent", lambda: spent)
     mean = measures.average(task, block.state.x, reduce)
     measured = block.judge(reduce).assess("report", mean, None if rows == "all" else rows).measures
+    spent = {"agents": len(block.agents), "gradients": task.evaluations, "bytes": block.exchange.bytes_sent}
+    # This small one comes last, so that no block's next step is timed while the large ones still travel.
+    spent = reduce("spent", lambda: spent)
     return mean, {
         "iteration": k,
         "seconds": history.seconds,

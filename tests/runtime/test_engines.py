@@ -75,6 +75,17 @@ def test_every_method_and_mixer_does_on_the_wire_what_it_does_in_one_process(key
             assert end.summary[name] == pytest.approx(local.summary[name])
 
 
+@pytest.mark.parametrize("alike", [True, False])
+def test_replicas_are_sent_whole_only_if_the_nodes_start_from_different_weights(alike):
+    keys = LASSO.keys(300) | {"network.compression": "half", "network.peers": free_addresses(4)}
+    models = [LASSO.model() for _ in range(4)]
+    models[2].weight.data += 0 if alike else 0.5
+    jobs = [Job(config.parse(keys), Given(model, train=LASSO.data())) for model in models]
+    for end in run_nodes(dict(enumerate(jobs))):
+        assert end.summary["bytes_sent"] == 2 * (300 * (64 + 2 * 5 * 2) + (0 if alike else 2 * 5 * 8))
+        assert end.summary["consensus_error"] < 1e-6
+
+
 @pytest.mark.parametrize(
     "keys",
     [
