@@ -36,7 +36,7 @@ class Agents(Protocol):
         """argmin_y Ψ(y) + ‖y − x‖² / (2·step) for each row. It may overwrite `x`."""
 
     def send(self, **variables: Tensor) -> None:
-        """Optional: lets these variables of the next `mix` set off now. Leave them alone until then."""
+        """Optional: lets these variables of the next `mix` set off now. Don't change them meanwhile."""
 
     def mix(self, **variables: Tensor) -> tuple[Tensor, ...]:
         """The variables averaged with the neighbours', in the order given. It may overwrite its arguments.

@@ -35,6 +35,6 @@ def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
 
 
 def release() -> None:
-    """Gives the spare blocks back to the system. Those now on loan go back as they are freed."""
-    while _spare:
-        _spare.popitem()[1].clear()
+    """Gives the spare blocks back to the system. Those now on loan follow, with the last of their size."""
+    for size in list(_spare):
+        _spare.pop(size, []).clear()

@@ -49,7 +49,7 @@ class ProxDasa(Algorithm):
     def step(self, state: State, k: int, agents: Agents) -> None:
         x = self.move(state, k, agents)
         state.z.lerp_(self.estimator(state, k, agents), self.alpha(k))
-        state.x = x  # frees the old one for the mix
+        state.x = x  # so that a large block can mix into the old one's memory
         state.x, state.z = agents.mix(x=x, z=state.z)
 
     def move(self, state: State, k: int, agents: Agents) -> Tensor:

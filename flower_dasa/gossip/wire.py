@@ -13,6 +13,7 @@ from typing import TypeVar
 import grpc
 from pydantic import JsonValue, ValidationError
 
+from flower_dasa.errors import StoppedError
 from flower_dasa.gossip import client
 from flower_dasa.gossip.addresses import require_protection
 from flower_dasa.gossip.frames import VERSION
@@ -63,6 +64,7 @@ class Wire:
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._closed.set()
+            self._changed.put(None)
             for call in self._calls.values():
                 call.cancel()
             for bell in self._writers.values():
@@ -79,6 +81,8 @@ class Wire:
             if result is not None:
                 return result
             self._changed.get()
+            if self._closed.is_set():  # by another thread, whose part of the step has failed
+                raise StoppedError("the links were closed")
 
     def _wake_writers(self) -> None:
         for peer, bell in self._writers.items():

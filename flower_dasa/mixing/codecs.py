@@ -17,7 +17,7 @@ class Codec(ABC):
 
     @abstractmethod
     def encode(self, difference: Tensor) -> Tensor:
-        """[rows, d] as uint8 [rows, size]."""
+        """[rows, d] as uint8 [rows, size]. It may overwrite `difference`."""
 
     @abstractmethod
     def decode(self, code: Tensor, d: int) -> Tensor:

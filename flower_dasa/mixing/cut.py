@@ -28,9 +28,6 @@ class Border(NamedTuple):
     weight: Product
     """Σ_j w_ij over these edges, on the diagonal."""
 
-    def select(self, x: Tensor) -> Tensor:
-        return x if self.ours is None else x.index_select(0, self.ours)
-
     def add_inflow(self, out: Tensor, theirs: Tensor, scale: float = 1.0) -> None:
         if self.ours is None:
             self.inflow.add_to(out, theirs, scale)

@@ -57,13 +57,13 @@ class Exchange:
         ours = parcels.pack(borders, parts, self.k)
         theirs = self.trade(
             lambda peer, _: ours[peer].payload,
-            lambda peer, payload: parcels.unpack(payload, borders[peer], ours[peer]),
+            lambda peer, payload: parcels.unpack(payload, borders[peer].theirs, ours[peer].rows),
         )
         if self.cut.size == 1 and not self._repaired:
             # A device's variables are mixed as one, in far fewer calls.
             return parcels.split(self._times(ours[min(ours)].rows, theirs), variables)
         apart = {peer: parcels.split(rows, variables) for peer, rows in theirs.items()}
-        return self.average(variables, apart, lambda _: gain)
+        return self.average(variables, apart, dict.fromkeys(variables, gain))
 
     def count_inside(self, parts: Iterable[Tensor]) -> None:
         """Counts a message of these on each edge within the block."""
@@ -88,7 +88,7 @@ class Exchange:
         return found
 
     def average(
-        self, ours: Variables, theirs: Mapping[int, Variables], gain: Callable[[str], float]
+        self, ours: Variables, theirs: Mapping[int, Variables], gains: Mapping[str, float]
     ) -> Variables:
         """W times each variable, given the neighbours' rows of it."""
         mixed = {}
@@ -96,7 +96,7 @@ class Exchange:
             rows = {peer: variables[name] for peer, variables in theirs.items()}
             mixed[name] = self._times(x, rows)
             if name in self._repaired:
-                self._record(name, x, rows, gain(name))
+                self._record(name, x, rows, gains[name])
         return mixed
 
     def _times(self, ours: Tensor, theirs: Mapping[int, Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """Mixes some variables on another thread while the gradient is computed, and the rest afterwards."""
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from flower_dasa.mixing.exchange import Exchange, Variables
 from flower_dasa.mixing.power import Mixer
@@ -29,7 +29,6 @@ class Overlap:
         return {name: mixed[name] for name in variables}
 
     def settle(self) -> None:
-        """Waits for what a failed step has left under way, so that the network is the caller's again."""
+        """Ends a step, which may have sent something and never asked for the mix."""
         if self._early:
-            wait([self._early])
-            self._early = None
+            self.mix({})

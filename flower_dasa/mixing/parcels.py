@@ -1,12 +1,11 @@
 """What crosses a border in a round: a row for each agent, with its variables side by side."""
 
+import math
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from flower_dasa.errors import DivergedError
@@ -14,17 +13,12 @@ from flower_dasa.gossip.frames import Payload, ProtocolError
 from flower_dasa.mixing.cut import Border
 
 # Tensors over received bytes are only ever read.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+warnings.filterwarnings("ignore", "The given buffer is not writable", module=__name__)
 
 
 class Parcel(NamedTuple):
     rows: Tensor
-    array: NDArray[Any]
-    """The same on the CPU, where NumPy's calls cost far less than torch's."""
-
-    @property
-    def payload(self) -> memoryview:
-        return self.array.data.cast("B")
+    payload: memoryview
 
 
 def pack(borders: Mapping[int, Border], parts: list[Tensor], k: int) -> dict[int, Parcel]:
@@ -39,28 +33,38 @@ def pack(borders: Mapping[int, Border], parts: list[Tensor], k: int) -> dict[int
 
 
 def _parcel(parts: list[Tensor], k: int) -> Parcel:
-    rows = torch.cat(parts, 1)
-    array = (rows if rows.is_cpu else rows.cpu()).numpy()
-    if not np.isfinite(array).all():
-        raise diverged(k)
-    return Parcel(rows, array)
+    rows = check_ours(torch.cat(parts, 1), k)
+    return Parcel(rows, rows.numpy(force=True).data.cast("B"))
 
 
-def diverged(k: int) -> DivergedError:
-    return DivergedError(f"training diverged at iteration {k}: the state is not finite (NaN)")
-
-
-def unpack(payload: Payload, border: Border, like: Parcel) -> Tensor:
-    """The neighbour's rows, each of which must be as one of ours is."""
-    if len(payload) != border.theirs * like.array.shape[1] * like.array.itemsize:
+def unpack(payload: Payload, count: int, like: Tensor) -> Tensor:
+    """So many rows, each of which must be as one of `like` is."""
+    if len(payload) != count * like.shape[1] * like.itemsize:
         raise ProtocolError("tensors of the wrong shape")
-    array = np.frombuffer(payload, like.array.dtype).reshape(border.theirs, -1)
-    if not np.isfinite(array).all():
-        raise ProtocolError("numbers that are not finite")
-    rows = torch.from_numpy(array)
-    return rows if like.rows.is_cpu else rows.to(like.rows.device)
+    rows = check_theirs(torch.frombuffer(payload, dtype=like.dtype)).view(count, -1)
+    return rows if like.is_cpu else rows.to(like.device)
 
 
 def split(rows: Tensor, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Views of the variables in a parcel's rows."""
     return dict(zip(like, rows.split_with_sizes([x.shape[1] for x in like.values()], 1), strict=True))
+
+
+def check_ours(x: Tensor, k: int) -> Tensor:
+    if not _is_finite(x):
+        raise DivergedError(f"training diverged at iteration {k}: the state is not finite (NaN)")
+    return x
+
+
+def check_theirs(x: Tensor) -> Tensor:
+    if not _is_finite(x):
+        raise ProtocolError("numbers that are not finite")
+    return x
+
+
+def _is_finite(x: Tensor) -> bool:
+    """By the squared norm, which is one pass, and which overflows only for values that no run survives."""
+    if not x.is_floating_point():
+        return True
+    values = x.flatten() if x.dim() > 1 else x
+    return math.isfinite(values.dot(values).item())

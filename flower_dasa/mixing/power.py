@@ -20,7 +20,8 @@ class Mixer(ABC):
         """Sees the method's state at iteration 0, during set-up."""
 
     @abstractmethod
-    def mix(self, variables: Variables, exchange: Exchange) -> Variables: ...
+    def mix(self, variables: Variables, exchange: Exchange) -> Variables:
+        """In new tensors: the method may be reading `variables` meanwhile."""
 
 
 class Power(Mixer):

@@ -65,9 +65,9 @@ class Block:
         self.exchange = Exchange(topology, network, self.task.x0, self.algorithm.trackers, replicated)
         worthwhile = len(network.mesh.blocks) > 1 and self.task.x0.nbytes >= overlap.WORTHWHILE_BYTES
         self._overlap = overlap.Overlap(self.mixer, self.exchange, worthwhile)
-        # Room for a few variables of every agent of a block, or for float64 sums of weights and buffers.
+        # Room for a block's variables in float64 beside their codes, or for sums of weights and buffers.
         values = self.task.x0.numel() + sum(buffer[0].numel() for buffer in self.task.buffers.values())
-        network.allow(max(4, len(vars(self.state))) * 8 * values * max(map(len, network.mesh.blocks)))
+        network.allow(max(4, len(vars(self.state))) * 10 * values * max(map(len, network.mesh.blocks)))
 
     def _compare_models(self, agree: Reduce, built_here: bool) -> None:
         shapes = [(name, tuple(shape)) for name, shape in self.task.shapes.items()]
@@ -105,10 +105,8 @@ class Block:
 
     def step(self, k: int) -> None:
         self.exchange.begin(k, vars(self.state))
-        try:
-            returned: object = self.algorithm.step(self.state, k, self)
-        finally:
-            self._overlap.settle()
+        returned: object = self.algorithm.step(self.state, k, self)
+        self._overlap.settle()
         if not self._stepped:
             self._stepped = True
             self._check_state(returned)

@@ -6,9 +6,12 @@ from numpy.polynomial.chebyshev import Chebyshev
 from flower_dasa import config, mixing, topology
 from flower_dasa.errors import InputError
 from flower_dasa.gossip.driver import Solitude
+from flower_dasa.gossip.frames import ProtocolError
 from flower_dasa.gossip.mesh import Mesh
 from flower_dasa.gossip.network import Network
+from flower_dasa.mixing import parcels
 from flower_dasa.mixing.codecs import choose
+from flower_dasa.mixing.coder import Coder
 from flower_dasa.mixing.exchange import Exchange
 
 CODECS = ["half", "8-bit", "4-bit", "ternary", "auto", "sparse"]
@@ -21,7 +24,7 @@ def mixer_of(like, **keys):
     mesh = Mesh([list(range(len(like)))], 0, [], 1, 1.0, lambda: 1)
     exchange = Exchange(graph, Network(mesh, Solitude(), settings.network, False, None), like[0], (), False)
     mixer = mixing.build(settings.network, graph)
-    return lambda x: mixer.mix({"x": x.clone()}, exchange)["x"], exchange
+    return lambda x: mixer.mix({"x": x}, exchange)["x"], exchange
 
 
 def matrix(n, **keys):
@@ -105,3 +108,34 @@ def test_compressed_gossip_recovers_from_a_large_and_uneven_disagreement(topolog
 def test_a_block_too_large_for_one_slab_is_mixed_by_w():
     x = torch.randn(70, 2**14, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     assert np.allclose(mixer_of(x)[0](x).numpy(), ring(70) @ x.numpy(), atol=1e-14)
+
+
+@pytest.mark.parametrize("keys", [{}, {"acceleration": "chebyshev", "rounds": 3}, {"compression": "auto"}])
+def test_a_mixer_leaves_its_arguments_as_they_were(keys):
+    x = torch.randn(6, 300, generator=torch.Generator().manual_seed(0))
+    mix, given = mixer_of(x, **keys)[0], x.clone()
+    assert not mix(given).equal(x)
+    assert given.equal(x)
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_variables_that_share_a_call_or_go_by_slabs_are_coded_as_each_row_is_alone(name):
+    generator = torch.Generator().manual_seed(0)
+    widths = {"x": 9000, "u": 9000, "w": 1, "z": 9000}
+    variables = {key: torch.randn(20, width, generator=generator) for key, width in widths.items()}
+    replicas = {key: torch.zeros_like(x) for key, x in variables.items()}
+    coder = Coder(variables, {"u"}, name)
+    codes = coder.encode(variables, replicas)
+    assert list(codes) == list(variables)
+    for key, estimate in coder.apply(codes, replicas).items():
+        codec = choose(name, tracker=key == "u")
+        alone = torch.cat(
+            [codec.decode(codec.encode(row.clone()), widths[key]) for row in variables[key].split(1)]
+        )
+        assert estimate.equal(alone.float())
+        assert replicas[key].equal(alone.float() * codec.uptake)
+
+
+def test_values_that_no_run_survives_are_refused_like_infinity():
+    with pytest.raises(ProtocolError, match="not finite"):
+        parcels.unpack(np.float32([1, 3e38]).tobytes(), 1, torch.zeros(1, 2))

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -16,7 +16,10 @@ import torch
 
 import flower_dasa
 from flower_dasa import config
-from flower_dasa.errors import DivergedError, NeighbourError, RunError
+from flower_dasa.errors import DivergedError, NeighbourError, RunError, StoppedError
+from flower_dasa.gossip.mesh import Mesh
+from flower_dasa.gossip.server import Listener
+from flower_dasa.gossip.wire import Wire
 from flower_dasa.mixing import overlap
 from flower_dasa.runtime.job import Job
 from flower_dasa.tasks.given import Given
@@ -115,14 +118,20 @@ class Failing(torch.nn.Linear):
         return super().forward(x)
 
 
-def test_a_model_that_fails_while_x_travels_leaves_no_thread_waiting(monkeypatch):
+def test_a_model_that_fails_while_x_travels_is_named(monkeypatch):
     monkeypatch.setattr(overlap, "WORTHWHILE_BYTES", 0)
     settings = config.parse(LASSO.keys(500), {"network.peers": free_addresses(4)})
     given = {agent: Given(Failing(5, 1), train=LASSO.data()) for agent in range(4)}
     ends = run_nodes({agent: Job(settings, own) for agent, own in given.items()})
     assert all("no such sensor" in str(end) for end in ends)
-    stacks = map(traceback.extract_stack, sys._current_frames().values())
-    assert not [call for stack in stacks for call in stack if call.name == "until"]
+
+
+def test_closing_the_links_releases_a_thread_that_waits_on_them():
+    wire = Wire(Mesh([[0]], 0, [], 1, 1.0, lambda: 1), Listener("127.0.0.1:0"), [], "", {})
+    with ThreadPoolExecutor(1) as thread:
+        with wire:
+            waiting = thread.submit(wire.until, lambda: None)
+        assert isinstance(waiting.exception(10), StoppedError)
 
 
 @pytest.mark.parametrize("engine", ["local", "processes"])
