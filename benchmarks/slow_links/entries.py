@@ -32,9 +32,9 @@ ENTRIES = [
     Entry(DECENT, "none", 128, 60, 2.84, 0.2),
     Entry(DECENT, "none", 512, 70, 2.84, 0.2),
     Entry("prox-dasa", "sparse", 16, 238, 0.533, 0.5),
-    Entry("prox-dasa", "sparse", 32, 200, 0.8, 0.25),
-    Entry("dsgd", "sparse", 16, 200, 0.8),
-    Entry("dsgd", "sparse", 32, 141, 1.2),
+    Entry("prox-dasa", "sparse", 32, 238, 0.533, 0.5),
+    Entry("dsgd", "sparse", 16, 168, 0.8),
+    Entry("dsgd", "sparse", 32, 141, 0.8),
     Entry("momentum", "sparse", 32, 119, 1.42, 0.2),
     Entry("momentum", "auto", 64, 84, 2.13, 0.2),
 ]

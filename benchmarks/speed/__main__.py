@@ -132,9 +132,10 @@ def evaluating() -> tuple[float, float]:
     return (times[-1] - times[0]) / 500, setup
 
 
-def under_tls() -> tuple[float, float]:
+def under_tls(case: str, model: str, iterations: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        keys = ours.settings(MLP, 2, 2000) | {"data.train": CASES[MLP].save(Path(folder))}
+        data = CASES[case].save(Path(folder))
+        keys = ours.settings(case, 2, iterations) | {"data.train": data, "model.name": model}
         with Devices(Path(folder), keys, free_addresses(2)) as devices:
             devices.start(0, 1)
             summary = devices.finish()
@@ -158,7 +159,11 @@ def untuned(repeats: int) -> None:
             mine(MLP, 400, 100, network={"topology": "torus"}),
             loop(MLP, 400, 8, neighbours=(1, -1, 20, -20)),
         ),
-        "TLS, 2 `node`s": (under_tls, loop(MLP, 2, 500)),
+        "TLS, 2 `node`s": (partial(under_tls, MLP, "mlp", 3000), loop(MLP, 2, 2000)),
+        "TLS, 2 `node`s, LeNet at batch 1": (
+            partial(under_tls, LENET_1, "lenet", 2000),
+            loop(LENET_1, 2, 1000),
+        ),
         "A report every 5 iterations": (evaluating, loop(MLP, 8, 200, evaluate_every=5)),
     }
     header("Case", "Flower DASA", "Plain PyTorch loop", "Ratio")
