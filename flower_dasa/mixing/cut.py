@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from flower_dasa.mixing.product import Product
+from flower_dasa.mixing.product import Indices, Product, product
 from flower_dasa.topology import Edges, Topology
-
-Indices = NDArray[np.int64]
 
 
 class Border(NamedTuple):
@@ -49,7 +46,7 @@ class Cut:
         every, within = np.arange(count), owner[j] == me
         diagonal = 1 - np.bincount(row[i], w, count)
         self.inner_edges = int(within.sum())
-        self.inside = Product(
+        self.inside = product(
             np.r_[every, row[i[within]]],
             np.r_[every, row[j[within]]],
             np.r_[diagonal, w[within]],
@@ -68,8 +65,8 @@ class Cut:
                 rows=len(ours),
                 theirs=len(theirs),
                 edges=len(weights),
-                inflow=Product(receiver, sender, weights, (len(ours), len(theirs)), like),
-                weight=Product(here, here, weights, (count, count), like),
+                inflow=product(receiver, sender, weights, (len(ours), len(theirs)), like),
+                weight=product(here, here, weights, (count, count), like),
             )
 
 

@@ -105,9 +105,10 @@ def test_compressed_gossip_recovers_from_a_large_and_uneven_disagreement(topolog
     assert (x - start.mean(0)).norm() <= 1e-3 * start.norm()
 
 
-def test_a_block_too_large_for_one_slab_is_mixed_by_w():
-    x = torch.randn(70, 2**14, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    assert np.allclose(mixer_of(x)[0](x).numpy(), ring(70) @ x.numpy(), atol=1e-14)
+@pytest.mark.parametrize(("n", "d"), [(70, 2**14), (8, 2**18)])
+def test_a_block_too_large_for_one_slab_is_mixed_by_w(n, d):
+    x = torch.randn(n, d, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    assert np.allclose(mixer_of(x)[0](x).numpy(), ring(n) @ x.numpy(), atol=1e-14)
 
 
 @pytest.mark.parametrize("keys", [{}, {"acceleration": "chebyshev", "rounds": 3}, {"compression": "auto"}])
