@@ -23,8 +23,7 @@ from flower_dasa.tasks.probe import probe
 
 EVERY = slice(None)
 LIGHT_BYTES = 2**20
-MEASURED_BYTES = 2**21
-"""For each agent here."""
+MEASURED_BYTES = 2**20
 KEPT_BYTES = 2**26
 """Full batches up to this size stay encoded between iterations."""
 REPLAYED_SHAPES = 16
@@ -87,8 +86,8 @@ class Task:
         self._oracle = Oracle(self.flat, self.criterion, traits, sample, settings.model.gradient == "auto")
         self.rows = self._oracle.rows
         """How many rows the model is given at a time in training."""
-        self.measured_rows = min(self.rows, max(count * MEASURED_BYTES // traits.row_bytes, 32))
-        """And in measuring, whose activations would otherwise set a device's peak memory."""
+        self.measured_rows = self.rows if count > 1 else max(MEASURED_BYTES // traits.row_bytes, 32)
+        """And in measuring: fewer on a device, whose peak memory their activations would set."""
         self._seed, self._batch_size = settings.seed, settings.batch
         self._weights = None if set(data.weights) == {1.0} else like.new_tensor(data.weights)[:, None]
         self._row_bytes = inputs[0].nbytes + targets[0].nbytes
