@@ -34,9 +34,12 @@ def device(case: str, model: str, iterations: int) -> list[tuple[int, float]]:
         keys = {"iterations": iterations, "model.name": model, "data.train": CASES[case].save(Path(folder))}
         with Devices(Path(folder), keys, free_addresses(2)) as devices:
             devices.start(0, 1)
-            process = devices.processes[0]
-            while len(status := Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")) > 1:
-                samples.append((devices.iteration(0), int(status[1].split()[0]) * KIB))
-                time.sleep(0.5)
+            status, reached = Path(f"/proc/{devices.processes[0].pid}/status"), 0
+            # Not past the summary: on exit, even after a bare import, torch touches 100 MB more.
+            while not (devices.out(0) / "summary.json").exists():
+                if early := reached < 0.95 * iterations:
+                    reached = devices.iteration(0)
+                samples.append((reached, int(status.read_text().split("VmHWM:")[1].split()[0]) * KIB))
+                time.sleep(0.2 if early else 0.005)
             devices.finish()
     return samples
